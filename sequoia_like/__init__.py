@@ -1,0 +1,50 @@
+"""Continual learning: apply a Setting to a Method and get Results."""
+
+from typing import TYPE_CHECKING
+
+from sequoia_like.core.lazy import lazy_exports
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from sequoia_like.core.assumptions import Assumptions as Assumptions
+    from sequoia_like.core.batch import Actions as Actions
+    from sequoia_like.core.batch import ForwardPass as ForwardPass
+    from sequoia_like.core.batch import Observations as Observations
+    from sequoia_like.core.batch import Rewards as Rewards
+    from sequoia_like.core.config import Config as Config
+    from sequoia_like.core.environment import Environment as Environment
+    from sequoia_like.core.errors import BudgetExhausted as BudgetExhausted
+    from sequoia_like.core.errors import UserError as UserError
+    from sequoia_like.core.loss import Loss as Loss
+    from sequoia_like.core.method import Method as Method
+    from sequoia_like.core.metrics import ClassificationMetrics as ClassificationMetrics
+    from sequoia_like.core.metrics import EpisodeMetrics as EpisodeMetrics
+    from sequoia_like.core.metrics import GradientUsageMetric as GradientUsageMetric
+    from sequoia_like.core.metrics import RegressionMetrics as RegressionMetrics
+    from sequoia_like.core.results import Results as Results
+    from sequoia_like.core.view import SettingView as SettingView
+    from sequoia_like.methods.registry import register_method as register_method
+    from sequoia_like.methods.registry import register_strategy as register_strategy
+
+__all__, __getattr__ = lazy_exports(
+    __name__,
+    {
+        "core.assumptions": ["Assumptions"],
+        "core.batch": ["Actions", "ForwardPass", "Observations", "Rewards"],
+        "core.config": ["Config"],
+        "core.environment": ["Environment"],
+        "core.errors": ["BudgetExhausted", "UserError"],
+        "core.loss": ["Loss"],
+        "core.method": ["Method"],
+        "core.metrics": [
+            "ClassificationMetrics",
+            "EpisodeMetrics",
+            "GradientUsageMetric",
+            "RegressionMetrics",
+        ],
+        "core.results": ["Results"],
+        "core.view": ["SettingView"],
+        "methods.registry": ["register_method", "register_strategy"],
+    },
+)

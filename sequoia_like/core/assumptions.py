@@ -1,0 +1,40 @@
+"""What a setting lets a learner know, and what a method needs to know."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """The one record from which the protocol decides what to hide."""
+
+    kind: Literal["sl", "rl"]
+    stream: Literal["drifts", "switches", "mixed"]
+    # A mixed stream counts as one told task.
+    boundaries_told: bool
+    train_task_labels: bool
+    test_task_labels: bool
+    shared_label_space: bool = False
+
+    @property
+    def fit_per_task(self) -> bool:
+        return self.boundaries_told and self.stream != "mixed"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a learner or a strategy cannot work without."""
+
+    kind: Literal["sl", "rl"] | None = None
+    boundaries: bool = False
+    test_task_labels: bool = False
+
+    def unmet_by(self, assumptions: Assumptions) -> str | None:
+        """The reason why a setting with these assumptions will not do, if there is one."""
+        if self.kind not in (None, assumptions.kind):
+            return f"it needs {'a supervised' if self.kind == 'sl' else 'an RL'} setting"
+        if self.boundaries and not assumptions.boundaries_told:
+            return "it needs to be told the task boundaries"
+        if self.test_task_labels and not assumptions.test_task_labels:
+            return "it needs task labels at test time"
+        return None

@@ -1,0 +1,107 @@
+"""Batches: frozen dataclasses of tensors, batch dimension first."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+Inputs = Tensor | dict[str, Tensor]
+
+
+def map_tensors(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Apply `function` to corresponding tensors of batches or dicts that have one structure."""
+    if tree is None:
+        return None
+    if isinstance(tree, Tensor):
+        return function(tree, *others)
+    if isinstance(tree, dict):
+        return {
+            key: map_tensors(function, value, *[other[key] for other in others])
+            for key, value in tree.items()
+        }
+    if isinstance(tree, Batch):
+        return type(tree)(**map_tensors(function, vars(tree), *map(vars, others)))
+    return function(tree, *others)
+
+
+def tensors_of(tree: Any) -> Iterator[Tensor]:
+    if isinstance(tree, dict | Batch):
+        for value in (tree if isinstance(tree, dict) else vars(tree)).values():
+            yield from tensors_of(value)
+    elif tree is not None:
+        yield tree
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Each field is a tensor, a dict of tensors, another batch, or None."""
+
+    @property
+    def batch_size(self) -> int:
+        return next(tensors_of(self)).shape[0]
+
+    def __getitem__(self, index: Any) -> Self:
+        """Select rows. An integer gives a batch of one."""
+        rows = [index] if isinstance(index, int) else index
+        return self.map(lambda tensor: tensor[rows])
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return map_tensors(function, self)
+
+    def to(self, device: torch.device | str) -> Self:
+        return self.map(lambda tensor: tensor.to(device))
+
+    def detach(self) -> Self:
+        return self.map(Tensor.detach)
+
+    @classmethod
+    def cat(cls, batches: Sequence[Self]) -> Self:
+        if len(batches) == 1:
+            return batches[0]
+        return map_tensors(lambda *tensors: torch.cat(tensors), *batches)
+
+    @classmethod
+    def stack(cls, batches: Sequence[Self]) -> Self:
+        return map_tensors(lambda *tensors: torch.stack(tensors), *batches)
+
+
+@dataclass(frozen=True, eq=False)
+class Observations(Batch):
+    """What a learner sees. Images are float, channels first."""
+
+    x: Any
+    # None where the setting hides them.
+    task_labels: Tensor | None = None
+    # In RL, marks the first observation of each episode.
+    done: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Actions(Batch):
+    """Predicted classes or values, or the actions of an agent."""
+
+    y_pred: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Rewards(Batch):
+    """Labels in SL. In RL, rewards and how each step ended."""
+
+    y: Tensor
+    terminated: Tensor | None = None
+    truncated: Tensor | None = None
+    # False throughout in an environment that does not report success.
+    success: Tensor | None = None
+    # The true successor, even where the lane has since been reset.
+    next_x: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class ForwardPass(Batch):
+    """What a model computed for a batch."""
+
+    observations: Observations
+    representations: Tensor
+    actions: Actions

@@ -1,0 +1,112 @@
+"""Every learner is a distribution over actions. These are batches, so they split and merge by row."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from sequoia_like.core.batch import Actions, Batch
+
+# The logit of an inactive class. With minus infinity, 0 · log 0 would be NaN.
+MASKED = -1e9
+
+
+class Distribution(Batch, ABC):
+    @abstractmethod
+    def mode(self) -> Tensor: ...
+
+    @abstractmethod
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        """Draw on the CPU, so that one seed gives the same stream on any device."""
+
+    @abstractmethod
+    def log_prob(self, actions: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def entropy(self) -> Tensor: ...
+
+    @abstractmethod
+    def kl(self, other: Self) -> Tensor:
+        """KL(self ‖ other) for each row."""
+
+    @abstractmethod
+    def fisher_factors(self) -> Tensor:
+        """Values s of shape [rows, k] such that a row's Fisher diagonal is Σ_k (∂s_k)²."""
+
+    def active_factors(self) -> list[int]:
+        """The columns of `fisher_factors` that can have a gradient."""
+        return list(range(self.fisher_factors().shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical(Distribution):
+    logits: Tensor
+
+    def mode(self) -> Tensor:
+        return self.logits.argmax(-1)
+
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        # The Gumbel-max trick: unlike torch.multinomial, it does not check its input at each step.
+        noise = torch.empty(self.logits.shape).exponential_(generator=generator)
+        return (self.logits.detach().cpu() - noise.log_()).argmax(-1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self.logits.log_softmax(-1).gather(-1, actions[..., None])[..., 0]
+
+    def entropy(self) -> Tensor:
+        log_p = self.logits.log_softmax(-1)
+        return -(log_p.exp() * log_p).sum(-1)
+
+    def kl(self, other: Self) -> Tensor:
+        log_p, log_q = self.logits.log_softmax(-1), other.logits.log_softmax(-1)
+        return (log_p.exp() * (log_p - log_q)).sum(-1)
+
+    def fisher_factors(self) -> Tensor:
+        log_p = self.logits.log_softmax(-1)
+        return (log_p.detach() / 2).exp() * log_p
+
+    def active_factors(self) -> list[int]:
+        return (self.logits > MASKED / 2).any(0).nonzero()[:, 0].tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Normal(Distribution):
+    """Independent dimensions; both fields have shape [rows, dimensions]."""
+
+    mean: Tensor
+    log_std: Tensor
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        noise = torch.randn(self.mean.shape, generator=generator)
+        return self.mean.detach().cpu() + self.log_std.detach().cpu().exp() * noise
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        z = (actions - self.mean) / self.log_std.exp()
+        return -(z.square() / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1)
+
+    def kl(self, other: Self) -> Tensor:
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) / other.log_std.exp()
+        return (((2 * log_ratio).exp() + z.square() - 1) / 2 - log_ratio).sum(-1)
+
+    def fisher_factors(self) -> Tensor:
+        return torch.cat([self.mean / self.log_std.detach().exp(), math.sqrt(2) * self.log_std], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction(Actions):
+    """What a head gives: the most likely action in the environment's units, and the distribution.
+
+    A Normal is over actions scaled to [-1, 1].
+    """
+
+    distribution: Distribution

@@ -1,0 +1,92 @@
+"""The base class of every solution."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.named import Configurable
+from sequoia_like.core.options import option_values
+
+if TYPE_CHECKING:
+    from gymnasium.spaces import Space
+
+    from sequoia_like.core.batch import Observations
+    from sequoia_like.core.environment import Environment
+    from sequoia_like.core.view import SettingView
+
+
+class Method(Configurable, ABC):
+    """A solution to its target setting and to every setting below it.
+
+    `class Mine(Method, target_setting=IncrementalSLSetting)` names the target, or a tuple of
+    them. Options are the fields of a nested `HParams` dataclass, read from `self.hparams`.
+    """
+
+    name_suffix = "Method"
+    # None stands for the root, `Setting`.
+    target_setting: ClassVar[type | tuple[type, ...] | None] = None
+    # The kinds of action space that the method can act in; None for any.
+    action_spaces: ClassVar[tuple[type, ...] | None] = None
+    # False while the method is being evaluated.
+    training: bool = True
+
+    def __init_subclass__(
+        cls, target_setting: type | tuple[type, ...] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init_subclass__(**kwargs)
+        if target_setting is not None:
+            cls.target_setting = target_setting
+
+    def configure(self, setting: SettingView) -> None:
+        """Build everything afresh. Called once at the start of each run."""
+
+    def on_task_switch(self, task_id: int) -> None:
+        """Called before each `fit`, where boundaries are told. A mixed stream is task 0."""
+
+    @abstractmethod
+    def fit(self, train_env: Environment, valid_env: Environment | None) -> None:
+        """Train on one task or, where boundaries are not told, on the whole stream."""
+
+    @abstractmethod
+    def get_actions(self, observations: Observations, action_space: Space[Any]) -> Any:
+        """Return `Actions`, a tensor or an array, with one row for each observation."""
+
+    def prepare_evaluation(self) -> None:
+        """Build predictors before an evaluation, without touching training state."""
+
+    def statistics(self) -> dict[str, float]:
+        """Costs to record in the results, such as updates made and bytes stored."""
+        return {}
+
+    def effective_options(self) -> dict[str, Any]:
+        """The options that took effect in the configured run, as a config file would give them."""
+        return option_values(self.hparams) if dataclasses.is_dataclass(self.hparams) else {}
+
+    @classmethod
+    def option_groups(cls, kind: str | None, given: Mapping[str, Any]) -> list[Any]:
+        """The dataclasses whose fields are this method's flags in an "sl" or "rl" setting."""
+        return [cls.HParams]
+
+    @classmethod
+    def option_defaults(cls, kind: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults that take the place of the dataclasses' own in such a setting."""
+        return {}
+
+    @classmethod
+    def why_not_applicable(cls, setting: Any) -> str | None:
+        """The reason why the method does not apply to a setting class, if there is one."""
+        targets = cls.target_setting
+        if targets is None or issubclass(setting, targets):
+            return None
+        targets = targets if isinstance(targets, tuple) else (targets,)
+        names = " and ".join(target.name for target in targets)  # type: ignore[attr-defined]
+        return f"it is written for {names} and the settings below"
+
+    def check_setting(self, setting: Any) -> None:
+        """Refuse a setting class to which this method does not apply."""
+        if reason := self.why_not_applicable(setting):
+            raise UserError(f"{self.name} does not apply to {setting.name}: {reason}.")

@@ -1,0 +1,220 @@
+"""Options are dataclass fields. Flags, files and Python arguments all pass through `coerce`."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import operator
+import os
+import pkgutil
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from sequoia_like.core.errors import UnknownOption, UserError, suggest
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    """A condition on an option's value, for use in `Annotated`."""
+
+    holds: Callable[[Any], bool]
+    wanted: str
+
+
+Count = Annotated[int, Check(lambda value: value >= 1, "a whole number, 1 or more")]
+Index = Annotated[int, Check(lambda value: value >= 0, "a whole number, 0 or more")]
+Positive = Annotated[float, Check(lambda value: value > 0, "a number above 0")]
+NonNegative = Annotated[float, Check(lambda value: value >= 0, "a number, 0 or more")]
+Fraction = Annotated[float, Check(lambda value: 0 <= value <= 1, "a number from 0 to 1")]
+
+_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_DESCRIPTIONS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    Path: "a path",
+    type(None): "none",
+    Mapping: "a mapping",
+    dict: "a mapping",
+}
+
+
+class _Mismatch(Exception):
+    pass
+
+
+@functools.cache
+def option_types(options_class: type) -> dict[str, Any]:
+    """The annotation of each option of a dataclass."""
+    hints = typing.get_type_hints(options_class, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(options_class)}
+
+
+def option_values(options: Any) -> dict[str, Any]:
+    """Like `dataclasses.asdict`, without copying the user's arrays and modules."""
+    return {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
+
+
+def refuse_unknown(given: Iterable[str], known: Iterable[str], owner: str) -> None:
+    known = list(known)
+    for name in given:
+        if name not in known:
+            raise UnknownOption(f"{owner} has no option {name!r}. {suggest(name, known)}")
+
+
+def build(options_class: type[T], values: Mapping[str, Any], owner: str, prefix: str = "") -> T:
+    """Make an options dataclass from values that a user gave."""
+    annotations = option_types(options_class)  # type: ignore[arg-type]
+    refuse_unknown(values, annotations, owner)
+    return options_class(
+        **{name: coerce(prefix + name, value, annotations[name]) for name, value in values.items()}
+    )
+
+
+class CheckedOptions:
+    """Base of frozen dataclasses that check their own arguments."""
+
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        refuse_unknown(options, option_types(cls), cls.__name__)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, annotation in option_types(type(self)).items():
+            object.__setattr__(self, name, coerce(name, getattr(self, name), annotation))
+
+
+def coerce(name: str, value: Any, annotation: Any) -> Any:
+    """Convert `value` (text, if it came from a flag) to the annotated type, or explain why not."""
+    try:
+        return _convert(value, annotation)
+    except _Mismatch:
+        shown = repr(value) if len(repr(value)) < 80 else f"a {type(value).__name__}"
+        raise UserError(f"{name} must be {describe(annotation)}, not {shown}.") from None
+
+
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    """The members of a union, or the annotation alone."""
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return typing.get_args(annotation) if is_union else (annotation,)
+
+
+def is_sequence(annotation: Any) -> bool:
+    return (typing.get_origin(annotation) or annotation) in (tuple, list, Sequence)
+
+
+def describe(annotation: Any) -> str:
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if len(members := alternatives(annotation)) > 1:
+        return " or ".join(map(describe, members))
+    if origin is Annotated:
+        checks = [extra.wanted for extra in arguments[1:] if isinstance(extra, Check)]
+        return checks[0] if checks else describe(arguments[0])
+    if origin is Literal:
+        return " or ".join(map(repr, arguments))
+    if is_sequence(annotation):
+        typed = arguments and arguments[0] is not Any
+        return f"a list (each {describe(arguments[0])})" if typed else "a list"
+    return _DESCRIPTIONS.get(origin, f"a {getattr(origin, '__name__', origin)}")
+
+
+def _convert(value: Any, annotation: Any) -> Any:
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if len(members := alternatives(annotation)) > 1:
+        return _convert_union(value, members)
+    if origin is Annotated:
+        value = _convert(value, arguments[0])
+        if all(extra.holds(value) for extra in arguments[1:] if isinstance(extra, Check)):
+            return value
+    elif origin is Literal:
+        for choice in arguments:
+            if isinstance(value, str | int) and str(choice) == str(value):
+                return choice
+    elif is_sequence(annotation):
+        item_type = arguments[0] if arguments else Any
+        items = [_convert(item, item_type) for item in _as_items(value)]
+        return items if origin is list else tuple(items)
+    elif origin in (Mapping, dict):
+        if isinstance(value, Mapping):
+            item_type = arguments[1] if arguments else Any
+            return {key: _convert(item, item_type) for key, item in value.items()}
+    elif origin in (int, float):
+        return _convert_number(value, origin)
+    elif origin is bool:
+        if str(value).lower() in _WORDS:
+            return _WORDS[str(value).lower()]
+    elif origin is Path:
+        if isinstance(value, str | os.PathLike):
+            return Path(value).expanduser()
+    elif origin is Any or not isinstance(origin, type) or isinstance(value, origin):
+        return value
+    raise _Mismatch
+
+
+def _convert_union(value: Any, members: tuple[Any, ...]) -> Any:
+    means_none = value is None or (isinstance(value, str) and value.lower() in ("none", "null"))
+    if means_none and type(None) in members:
+        return None
+    for member in members:
+        try:
+            return _convert(value, member)
+        except _Mismatch:
+            continue
+    raise _Mismatch
+
+
+def _as_items(value: Any) -> list[Any]:
+    if value is None or isinstance(value, Mapping):
+        raise _Mismatch
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _convert_number(value: Any, kind: type) -> Any:
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise _Mismatch
+    try:
+        # Whole numbers skip float, which would round a large seed.
+        number = int(value) if isinstance(value, str) and value.isdigit() else value
+        number = float(number) if isinstance(number, str) else number
+    except ValueError:
+        raise _Mismatch from None
+    if math.isnan(number) or (kind is int and operator.mod(number, 1) != 0):
+        raise _Mismatch
+    return kind(number)
+
+
+def look_up(option: str, value: Any, built_in: Mapping[str, Any]) -> Any:
+    """Resolve a built-in name or `module:attribute`; any other object stands for itself."""
+    if not isinstance(value, str):
+        return value
+    if value in built_in:
+        return built_in[value]
+    if ":" not in value:
+        raise UserError(f"Unknown {option} {value!r}. {suggest(value, built_in)}")
+    try:
+        return pkgutil.resolve_name(value)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"Cannot load the {option} {value!r}: {error}.") from error
+
+
+def to_plain(value: Any) -> Any:
+    """A JSON-ready form of a value. An object that JSON cannot hold is recorded by its name."""
+    if value is None or isinstance(value, str | bool | int):
+        return value
+    if isinstance(value, numbers.Real):
+        number = int(value) if isinstance(value, numbers.Integral) else float(value)
+        return number if math.isfinite(number) else str(number)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {str(key): to_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_plain(item) for item in value]
+    return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"

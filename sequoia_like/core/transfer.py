@@ -1,0 +1,56 @@
+"""The continual-learning metrics, as functions of the transfer matrix.
+
+R[i][j] is the score on task j after visit i. `first_rows[j]` is the row of task j's first visit:
+j itself without revisits, and 0 for every task of a mixed stream.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """An evaluation that `eval_every` added."""
+
+    step: int
+    # The row of the transfer matrix that was being trained.
+    row: int
+    scores: list[float]
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    # Adding zero turns -0.0 into 0.0.
+    return float(np.mean(values)) + 0.0 if len(values) else None
+
+
+def matrix_metrics(
+    matrix: np.ndarray, initial: np.ndarray, first_rows: np.ndarray, lower_is_better: bool
+) -> dict[str, float | None]:
+    # Differences are taken in a scale where higher is better.
+    sign = -1 if lower_is_better else 1
+    scores, before, last = sign * matrix, sign * initial, len(matrix) - 1
+    old = [(task, row) for task, row in enumerate(first_rows) if row < last]
+    later = [(task, row) for task, row in enumerate(first_rows) if row > 0]
+    return {
+        "average_incremental": _mean([matrix[i, first_rows <= i].mean() for i in range(last + 1)]),
+        "forgetting": _mean([scores[row:last, j].max() - scores[last, j] for j, row in old]),
+        "backward_transfer": _mean([scores[last, j] - scores[row, j] for j, row in old]),
+        "forward_transfer": _mean([scores[row - 1, j] - before[j] for j, row in later]),
+    }
+
+
+def curve_metrics(
+    curve: Sequence[CurvePoint], first_rows: np.ndarray, lower_is_better: bool
+) -> dict[str, float | None]:
+    worst = max if lower_is_better else min
+    later_scores = [
+        [point.scores[task] for point in curve if point.row > row]
+        for task, row in enumerate(first_rows)
+    ]
+    seen_means = [np.asarray(point.scores)[first_rows <= point.row].mean() for point in curve]
+    return {
+        "anytime": _mean(seen_means),
+        "min_accuracy": _mean([worst(scores) for scores in later_scores if scores]),
+    }

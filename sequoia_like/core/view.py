@@ -1,0 +1,39 @@
+"""What a method is shown of a setting."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from gymnasium.spaces import Discrete, Space
+
+from sequoia_like.core.assumptions import Assumptions
+
+
+@dataclass(frozen=True)
+class SettingView:
+    """The argument of `Method.configure`. It leads to no data and to no task schedule."""
+
+    name: str
+    assumptions: Assumptions
+    # Spaces describe one sample.
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    nb_tasks: int
+    # How many times `fit` will be called.
+    nb_fits: int
+    # Rows in a training batch: `batch_size` in SL, `num_envs` in RL.
+    batch_size: int
+    # Steps in one `fit`: environment steps in RL, batches in a stream that passes once.
+    # None where the method may pass over the data as often as it likes.
+    budget: int | None
+    # The labels of each task, in classification settings that tell tasks apart.
+    task_classes: tuple[tuple[int, ...], ...] | None
+    # Whether `fit` gets a `valid_env`.
+    has_validation: bool
+    # For the method's own random streams. It follows the run's seed.
+    seed: int
+    device: torch.device
+
+    @property
+    def is_classification(self) -> bool:
+        return self.assumptions.kind == "sl" and isinstance(self.action_space, Discrete)

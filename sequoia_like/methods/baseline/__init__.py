@@ -1,0 +1,1 @@
+"""The baseline: an encoder, a multihead layer and heads."""

@@ -1,0 +1,1 @@
+"""Heads turn representations into a distribution over actions, and give its loss."""

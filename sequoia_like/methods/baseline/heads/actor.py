@@ -1,0 +1,82 @@
+"""What the policy-gradient heads share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor, nn
+
+from sequoia_like.core.batch import Observations
+from sequoia_like.core.distributions import Categorical, Normal, Prediction
+from sequoia_like.core.options import Count, Fraction, NonNegative
+from sequoia_like.methods.baseline.heads.base import HeadSpec, OutputHead
+from sequoia_like.methods.baseline.layers import initialise_orthogonally
+from sequoia_like.methods.driver.cuts import Cut, WholeEpisodes
+
+EPISODE_OPTIONS = (
+    "min_episodes_before_update",
+    "max_episode_window_length",
+    "max_steps_between_updates",
+    "accumulate_losses_before_backward",
+)
+
+
+class ActorHead(OutputHead):
+    """A Categorical policy, or a Normal one whose deviation is learned apart from the state."""
+
+    @dataclass
+    class HParams(OutputHead.HParams):
+        # The discount factor.
+        gamma: Fraction = 0.99
+        # The weight of the entropy bonus.
+        entropy_loss_coef: NonNegative = 0.0
+        # Episodes that every lane finishes before an update.
+        min_episodes_before_update: Count = 1
+        # Only so many of an episode's last steps are learned from.
+        max_episode_window_length: Count = 1000
+        # Cut episodes short and update after this many steps of a lane without an update.
+        max_steps_between_updates: Count | None = None
+        # One backward pass for each update. If false, one for each episode: less memory.
+        accumulate_losses_before_backward: bool = True
+
+    kind = "rl"
+    action_spaces = (Discrete, Box)
+    learner_defaults: ClassVar[dict[str, Any]] = {
+        "hidden": (64, 64),
+        "activation": "tanh",
+        "max_grad_norm": 0.5,
+    }
+
+    def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
+        super().__init__(spec, hparams)
+        space = spec.action_space
+        outputs = int(space.n) if isinstance(space, Discrete) else len(self.centre)
+        self.actor = self.make_network(outputs)
+        # A small last layer starts the policy near uniform.
+        initialise_orthogonally(self.actor, output_gain=0.01)
+        self.log_std = None if isinstance(space, Discrete) else nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, observations: Observations, representations: Tensor) -> Prediction:
+        output = self.actor(representations).float()
+        if self.log_std is None:
+            return Prediction(output.argmax(-1), Categorical(output))
+        return Prediction(
+            self.to_environment(output), Normal(output, self.log_std.expand_as(output))
+        )
+
+    def actor_parameters(self) -> Iterator[nn.Parameter]:
+        yield from self.actor.parameters()
+        if self.log_std is not None:
+            yield self.log_std
+
+    def make_cut(self, lanes: int) -> Cut:
+        options = self.hparams
+        return WholeEpisodes(
+            lanes,
+            options.min_episodes_before_update,
+            options.max_episode_window_length,
+            options.max_steps_between_updates,
+            backward_per_episode=not options.accumulate_losses_before_backward,
+        )

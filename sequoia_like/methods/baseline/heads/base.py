@@ -1,0 +1,113 @@
+"""What every head has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from gymnasium.spaces import Box, Space
+from torch import Tensor, nn
+
+from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
+from sequoia_like.core.distributions import Prediction
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.options import Count, Index
+from sequoia_like.core.spaces import centre_and_radius
+from sequoia_like.methods.baseline.layers import dense_layers
+from sequoia_like.methods.driver.cuts import Cut
+from sequoia_like.methods.driver.rows import Rollout, Targets
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    """Where a head stands."""
+
+    input_size: int
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    activation: str = "relu"
+    # The classes of this head's task; None in a head that serves all tasks.
+    classes: tuple[int, ...] | None = None
+    # The widths of the encoder, if it is the built-in MLP.
+    mlp_hidden: tuple[int, ...] | None = None
+
+
+class OutputHead(nn.Module, ABC):
+    """The fields of `HParams` become options of the method."""
+
+    @dataclass
+    class HParams:
+        # Hidden layers in each head.
+        hidden_layers: Index = 0
+        # The width of those layers.
+        hidden_neurons: Count = 64
+
+    kind: ClassVar[str] = "sl"
+    action_spaces: ClassVar[tuple[type, ...]] = (Space,)
+    # Values of the learner's options that suit this head.
+    learner_defaults: ClassVar[dict[str, Any]] = {}
+    has_critic: ClassVar[bool] = False
+
+    centre: Tensor
+    radius: Tensor
+
+    def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
+        super().__init__()
+        self.spec = spec
+        self.hparams = hparams or self.HParams()
+        if isinstance(spec.action_space, Box):
+            centre, radius = centre_and_radius(spec.action_space)
+            self.register_buffer("centre", torch.tensor(centre).flatten())
+            self.register_buffer("radius", torch.tensor(radius).flatten())
+
+    @classmethod
+    def unused_options(cls, hparams: Any, multihead: bool) -> dict[str, str]:
+        """Options that do nothing, each with words to follow "has no effect"."""
+        return (
+            {}
+            if getattr(hparams, "hidden_layers", 1)
+            else {"hidden_neurons": "without hidden_layers"}
+        )
+
+    def make_network(self, outputs: int) -> nn.Sequential:
+        """The hidden layers that the options ask for, and a linear output."""
+        sizes = [self.spec.input_size, *[self.hparams.hidden_neurons] * self.hparams.hidden_layers]
+        return nn.Sequential(
+            *dense_layers(sizes, self.spec.activation), nn.Linear(sizes[-1], outputs)
+        )
+
+    @abstractmethod
+    def forward(self, observations: Observations, representations: Tensor) -> Prediction: ...
+
+    @abstractmethod
+    def get_loss(
+        self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards
+    ) -> Loss:
+        """A mean over the rows, all of which are this head's. `actions` is None in SL."""
+
+    def observe(self, rewards: Rewards) -> None:
+        """See the labels of incoming rows before the forward pass."""
+
+    def to_environment(self, sample: Tensor) -> Tensor:
+        space = self.spec.action_space
+        if not isinstance(space, Box):
+            return sample
+        centre, radius = self.centre.to(sample.device), self.radius.to(sample.device)
+        return (centre + radius * sample).reshape(len(sample), *space.shape)
+
+    def actor_parameters(self) -> Iterator[nn.Parameter]:
+        """The parameters that decide the distribution."""
+        return self.parameters()
+
+    def make_cut(self, lanes: int) -> Cut:
+        """In RL, how steps are cut into updates."""
+        raise NotImplementedError
+
+    def targets(self, rollout: Rollout) -> Targets:
+        """In RL, what `get_loss` will be given as rewards, as [time, lane] tensors."""
+        raise NotImplementedError
+
+    def value(self, observations: Observations, representations: Tensor) -> Tensor:
+        """V(s), in a head with a critic."""
+        raise NotImplementedError

@@ -1,0 +1,225 @@
+"""The baseline method: its options, and building its model for a setting."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from gymnasium.spaces import Box, Discrete, Space
+
+from sequoia_like.core.batch import Actions, Observations
+from sequoia_like.core.distributions import Prediction
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.named import changed_options
+from sequoia_like.core.options import (
+    Count,
+    build,
+    look_up,
+    option_types,
+    option_values,
+    refuse_unknown,
+)
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.baseline.encoders import make_encoder, output_size
+from sequoia_like.methods.baseline.heads.a2c import A2CHead
+from sequoia_like.methods.baseline.heads.base import HeadSpec, OutputHead
+from sequoia_like.methods.baseline.heads.classification import ClassificationHead
+from sequoia_like.methods.baseline.heads.policy import PolicyHead
+from sequoia_like.methods.baseline.heads.regression import RegressionHead
+from sequoia_like.methods.baseline.inference import TaskInference
+from sequoia_like.methods.baseline.layers import initialise_orthogonally
+from sequoia_like.methods.baseline.model import BaselineModel
+from sequoia_like.methods.driver.cuts import Cut
+from sequoia_like.methods.driver.method import DrivenMethod
+from sequoia_like.methods.driver.options import DriverOptions
+from sequoia_like.methods.driver.strategy import Strategy
+from sequoia_like.settings import ContinualRLSetting
+
+HEADS: dict[str, type[OutputHead]] = {
+    "classification": ClassificationHead,
+    "regression": RegressionHead,
+    "policy": PolicyHead,
+    "a2c": A2CHead,
+}
+_USUAL_HEADS = {"sl": ["classification", "regression"], "rl": ["a2c"], None: list(HEADS)}
+
+
+def _only(options: Mapping[str, Any], options_class: type) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in option_types(options_class)}
+
+
+class BaselineMethod(DrivenMethod):
+    """Fine-tuning: an encoder and the head that suits the setting.
+
+    It takes the options below and those of its head.
+    """
+
+    @dataclass
+    class HParams(DriverOptions):
+        # mlp, conv, resnet18, slim_resnet18, or module:callable.
+        encoder: str | Callable[..., Any] = "mlp"
+        # The widths of the mlp encoder's layers.
+        hidden: tuple[Count, ...] = (256, 256)
+        # The nonlinearity of the mlp encoder and of the heads' hidden layers.
+        activation: Literal["relu", "tanh", "gelu"] = "relu"
+        # classification, regression, policy, a2c, or module:Class. Unset: the setting decides.
+        output_head: str | type | None = None
+        # A head for each task. Unset: on where test data has task labels.
+        multihead: bool | None = None
+        # How a head is chosen without task labels: confidence, prototype, last, or module:callable.
+        task_inference: str | Callable[..., Any] | None = None
+        # Evaluate a policy by its most likely actions. If false, by samples.
+        deterministic_evaluation: bool = True
+
+    action_spaces = (Discrete, Box)
+    model_class: ClassVar[type[BaselineModel]] = BaselineModel
+    # The head of a subclass that stands for one algorithm.
+    fixed_head: ClassVar[str | None] = None
+    model: BaselineModel
+
+    def __init__(
+        self, hparams: Any = None, *, strategies: Sequence[Strategy] = (), **options: Any
+    ) -> None:
+        self.given = changed_options(hparams) | options
+        groups = self.option_groups(None, self.given)
+        refuse_unknown(
+            self.given, [name for group in groups for name in option_types(group)], self.name
+        )
+        self.hparams, *_ = (build(group, _only(self.given, group), self.name) for group in groups)
+        self.use_strategies(strategies)
+
+    @classmethod
+    def _possible_heads(cls, kind: str | None, given: Mapping[str, Any]) -> list[type[OutputHead]]:
+        chosen = cls.fixed_head or given.get("output_head")
+        heads = [
+            look_up("output_head", head, HEADS)
+            for head in ([chosen] if chosen else _USUAL_HEADS[kind])
+        ]
+        if not all(isinstance(head, type) and issubclass(head, OutputHead) for head in heads):
+            raise UserError(
+                f"output_head must be a name or a subclass of OutputHead, not {chosen!r}."
+            )
+        return heads
+
+    @classmethod
+    def option_groups(cls, kind: str | None, given: Mapping[str, Any]) -> list[Any]:
+        return list(
+            dict.fromkeys(
+                [cls.HParams, *(head.HParams for head in cls._possible_heads(kind, given))]
+            )
+        )
+
+    @classmethod
+    def option_defaults(cls, kind: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+        return cls._possible_heads(kind, given)[0].learner_defaults
+
+    def _choose_head(self, setting: SettingView) -> type[OutputHead]:
+        kind, space = setting.assumptions.kind, setting.action_space
+        heads = self._possible_heads(kind, self.given)
+        for head in heads:
+            if head.kind == kind and isinstance(space, head.action_spaces):
+                return head
+        raise UserError(
+            f"{heads[0].__name__} does not suit {setting.name} with actions in {space}."
+        )
+
+    def _build_options(self, given: Mapping[str, Any]) -> None:
+        head = self.head_class
+        self.hparams = build(
+            self.HParams, head.learner_defaults | _only(given, self.HParams), self.name
+        )
+        self.head_hparams = build(head.HParams, _only(given, head.HParams), self.name)
+
+    def settle_options(self, setting: SettingView) -> dict[str, str]:
+        self.head_class = self._choose_head(setting)
+        self._build_options(self.given)
+        multihead = (
+            setting.assumptions.test_task_labels
+            if self.hparams.multihead is None
+            else self.hparams.multihead
+        )
+        if multihead and not setting.assumptions.train_task_labels:
+            raise UserError(f"multihead needs task labels in training, which {setting.name} hides.")
+        unused = self.unused_options(setting) | self._unused_model_options(setting, multihead)
+        self._build_options(self.without_unused(unused))
+        options = self.hparams
+        options.multihead = multihead
+        if options.output_head is None:
+            options.output_head = next(
+                name for name, head in HEADS.items() if head is self.head_class
+            )
+        if "task_inference" not in unused:
+            is_discrete = isinstance(setting.action_space, Discrete)
+            options.task_inference = options.task_inference or (
+                "confidence" if is_discrete else "prototype"
+            )
+            if options.task_inference == "confidence" and not is_discrete:
+                raise UserError("task_inference confidence needs discrete actions. Use prototype.")
+        return unused
+
+    def _unused_model_options(self, setting: SettingView, multihead: bool) -> dict[str, str]:
+        known = {**option_types(self.HParams), **option_types(self.head_class.HParams)}
+        unused = {
+            name: f"with a {self.head_class.__name__}" for name in self.given if name not in known
+        }
+        unused |= self.head_class.unused_options(self.head_hparams, multihead)
+        if self.fixed_head is not None:
+            unused["output_head"] = f"in {type(self).name}, which is the baseline with a fixed head"
+        if self.hparams.encoder != "mlp":
+            unused["hidden"] = "unless the encoder is mlp"
+            has_own_critic = getattr(self.head_hparams, "critic", None) == "separate"
+            if not getattr(self.head_hparams, "hidden_layers", 0) and not has_own_critic:
+                unused["activation"] = "without the mlp encoder or hidden_layers"
+        if not multihead or setting.assumptions.test_task_labels:
+            unused["task_inference"] = (
+                "where test data has task labels" if multihead else "without multihead"
+            )
+        if setting.assumptions.kind == "sl":
+            unused["deterministic_evaluation"] = "in SL"
+        return unused
+
+    def make_learner(self, setting: SettingView) -> BaselineModel:
+        options, space = self.hparams, setting.observation_space
+        encoder = make_encoder(options.encoder, space, options.hidden, options.activation)
+        mlp_hidden = options.hidden if options.encoder == "mlp" else None
+        if mlp_hidden is not None and setting.assumptions.kind == "rl":
+            initialise_orthogonally(encoder)
+        size = output_size(encoder, space)
+        classes_of_head: Sequence[tuple[int, ...] | None] = [None]
+        if options.multihead:
+            classes_of_head = setting.task_classes or [None] * setting.nb_tasks
+        specs = [
+            HeadSpec(size, space, setting.action_space, options.activation, classes, mlp_hidden)
+            for classes in classes_of_head
+        ]
+        inference = (
+            None
+            if options.task_inference is None
+            else TaskInference(options.task_inference, len(specs), size)
+        )
+        return self.model_class(
+            encoder, [self.head_class(spec, self.head_hparams) for spec in specs], inference
+        )
+
+    def make_cut(self, lanes: int) -> Cut:
+        return self.model.heads[0].make_cut(lanes)
+
+    def get_actions(self, observations: Observations, action_space: Space[Any]) -> Actions:
+        actions = self.predict(observations)
+        if self.hparams.deterministic_evaluation or not isinstance(actions, Prediction):
+            return actions
+        return Actions(self.model.to_environment(actions.distribution.sample()))
+
+    def own_options(self) -> Mapping[str, Any]:
+        return option_values(self.hparams) | option_values(self.head_hparams)
+
+
+class Reinforce(BaselineMethod, target_setting=ContinualRLSetting):
+    """The baseline with a REINFORCE head."""
+
+    fixed_head = "policy"
+
+
+class A2C(BaselineMethod, target_setting=ContinualRLSetting, name="a2c"):
+    """The baseline with an advantage actor-critic head."""
+
+    fixed_head = "a2c"

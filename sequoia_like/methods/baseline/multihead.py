@@ -1,0 +1,123 @@
+"""Sending each row of a batch to its task's head, in SL and in RL."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards, map_tensors
+from sequoia_like.core.distributions import Prediction
+from sequoia_like.core.loss import Loss
+from sequoia_like.methods.baseline.heads.base import OutputHead
+from sequoia_like.methods.driver.rows import Rollout, Targets
+
+T = TypeVar("T")
+
+
+def task_groups(labels: Tensor) -> list[tuple[int, Tensor | None]]:
+    """Each task that is present, with its rows; None stands for all rows."""
+    tasks = sorted(set(labels.tolist()))
+    if len(tasks) == 1:
+        return [(tasks[0], None)]
+    return [(task, (labels == task).nonzero()[:, 0]) for task in tasks]
+
+
+def select(batch: T, rows: Tensor | None) -> T:
+    return batch if rows is None else map_tensors(lambda tensor: tensor[rows], batch)
+
+
+def by_task(groups: list[tuple[int, Tensor | None]], compute: Callable[..., T], *batches: Any) -> T:
+    """`compute(task, *parts)` for each task's part of the batches, merged in the original order."""
+    outputs = [compute(task, *(select(batch, rows) for batch in batches)) for task, rows in groups]
+    if len(outputs) == 1:
+        return outputs[0]
+    order = torch.cat([rows for _, rows in groups if rows is not None]).argsort()
+    return map_tensors(lambda *parts: torch.cat(parts)[order], *outputs)
+
+
+class MultiHead(nn.Module):
+    """One head for each task, or one head for all."""
+
+    trained: Tensor
+
+    def __init__(self, heads: Sequence[OutputHead]) -> None:
+        super().__init__()
+        self.heads = nn.ModuleList(heads)
+        self.register_buffer("trained", torch.zeros(len(heads), dtype=torch.bool))
+        self._busy: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self.heads)
+
+    def __iter__(self) -> Iterator[OutputHead]:
+        return iter(self.heads)  # type: ignore[arg-type]
+
+    def __getitem__(self, task: int) -> OutputHead:
+        return self.heads[task if len(self.heads) > 1 else 0]  # type: ignore[return-value]
+
+    def groups(self, observations: Observations) -> list[tuple[int, Tensor | None]]:
+        if len(self.heads) == 1:
+            return [(0, None)]
+        assert observations.task_labels is not None
+        return task_groups(observations.task_labels)
+
+    def run_head(
+        self, task: int, observations: Observations, representations: Tensor
+    ) -> Prediction:
+        if torch.is_grad_enabled():
+            self._busy.add(task if len(self.heads) > 1 else 0)
+        return self[task](observations, representations)
+
+    def forward(self, observations: Observations, representations: Tensor) -> Prediction:
+        return by_task(self.groups(observations), self.run_head, observations, representations)
+
+    def observe(self, observations: Observations, rewards: Rewards) -> None:
+        for task, rows in self.groups(observations):
+            self.trained[task] = True
+            self[task].observe(select(rewards, rows))
+
+    def get_loss(
+        self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards
+    ) -> Loss:
+        """Each head's loss, weighted by its share of the rows."""
+        losses = []
+        for task, rows in self.groups(forward_pass.observations):
+            loss = self[task].get_loss(
+                *(select(batch, rows) for batch in (forward_pass, actions, rewards))
+            )  # type: ignore[arg-type]
+            losses.append(loss if rows is None else loss * (len(rows) / forward_pass.batch_size))
+        return sum(losses[1:], losses[0])
+
+    def values(self, observations: Observations, representations: Tensor) -> Tensor:
+        def value(task: int, *inputs: Any) -> Tensor:
+            return self[task].value(*inputs)
+
+        return by_task(self.groups(observations), value, observations, representations)
+
+    def targets(self, rollout: Rollout) -> Targets:
+        """A step belongs to the task of its own observation, whatever the lane plays next."""
+        labels = rollout.observations.task_labels
+        if len(self.heads) == 1 or labels is None:
+            return self[0].targets(rollout)
+        merged = None
+        for task in labels[rollout.used].unique().tolist():
+            own = labels == task
+            targets = self[task].targets(replace(rollout, used=rollout.used & own))
+            merged = targets if merged is None else map_tensors(own_rows(own), targets, merged)
+        assert merged is not None
+        return merged
+
+    def take_idle_parameters(self) -> list[nn.Parameter]:
+        busy, self._busy = self._busy, set()
+        return [
+            parameter
+            for task, head in enumerate(self)
+            if task not in busy
+            for parameter in head.parameters()
+        ]
+
+
+def own_rows(mask: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda own, other: torch.where(mask.view(*mask.shape, *[1] * (own.ndim - 2)), own, other)

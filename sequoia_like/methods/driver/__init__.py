@@ -1,0 +1,1 @@
+"""The training machinery that every learner shares, and the interface of strategies."""

@@ -1,0 +1,126 @@
+"""A bounded store of rows."""
+
+import sys
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from sequoia_like.core.batch import map_tensors, tensors_of
+from sequoia_like.core.state import Stateful
+from sequoia_like.methods.driver.rows import Rows
+
+
+class ReplayBuffer(Stateful):
+    """Holds copies of rows, with their task labels and extras. A `capacity` of None holds all.
+
+    `reservoir` keeps each row seen with equal probability (Vitter, 1985). `balanced` keeps
+    classes equally large where it can, and is a reservoir within each (Chrysakis and Moens, 2020).
+    """
+
+    saved = ("_storage", "_size", "_seen", "_slots_of_class", "_seen_of_class")
+
+    def __init__(
+        self,
+        capacity: int | None,
+        generator: torch.Generator,
+        policy: Literal["reservoir", "balanced"] = "reservoir",
+    ) -> None:
+        self.capacity = sys.maxsize if capacity is None else capacity
+        self._generator = generator
+        self._policy = policy
+        self.clear()
+
+    def clear(self) -> None:
+        self._storage: Rows | None = None
+        self._size = self._seen = 0
+        self._slots_of_class: dict[tuple[int, int], list[int]] = {}
+        self._seen_of_class: dict[tuple[int, int], int] = {}
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def rows(self) -> Rows:
+        """Everything held, as a view that later insertions change."""
+        if self._storage is None:
+            raise IndexError("The buffer is empty.")
+        return self._storage[: self._size]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in tensors_of(self.rows)) if self._size else 0
+
+    def sample(self, count: int) -> Rows:
+        """`count` different rows, or all of them if there are fewer."""
+        if count * 32 > self._size:
+            return self.rows[torch.randperm(self._size, generator=self._generator)[:count]]
+        # Shuffling a large buffer at each step would cost more than the step.
+        chosen: dict[int, None] = {}
+        while missing := count - len(chosen):
+            chosen |= dict.fromkeys(
+                torch.randint(self._size, (missing,), generator=self._generator).tolist()
+            )
+        return self.rows[torch.tensor(list(chosen))]
+
+    def add(self, rows: Rows) -> None:
+        place = self._place_in_reservoir if self._policy == "reservoir" else self._place_balanced
+        # Where two rows draw one slot, the later one wins, as if they had come one by one.
+        row_of_slot = place(rows)
+        self._seen += rows.batch_size
+        self._size = min(self._seen, self.capacity)
+        if not row_of_slot:
+            return
+        if self._storage is None or self._storage.batch_size < self._size:
+            self._grow(rows)
+        slots, sources = torch.tensor(list(row_of_slot)), torch.tensor(list(row_of_slot.values()))
+
+        def write(stored: Tensor, new: Tensor) -> None:
+            stored[slots] = new.detach()[sources]
+
+        map_tensors(write, self._storage, rows)
+
+    def _grow(self, example: Rows) -> None:
+        length = min(2 * self._size, self.capacity)
+        grown = example.map(lambda tensor: tensor.new_zeros(length, *tensor.shape[1:]))
+        if self._storage is not None:
+            map_tensors(lambda new, old: new[: len(old)].copy_(old), grown, self._storage)
+        self._storage = grown
+
+    def _uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self._generator, dtype=torch.float64)
+
+    def _place_in_reservoir(self, rows: Rows) -> dict[int, int]:
+        numbers = torch.arange(self._seen, self._seen + rows.batch_size)
+        drawn = (self._uniform(len(numbers)) * (numbers + 1)).long()
+        slots = torch.where(numbers < self.capacity, numbers, drawn)
+        kept = (slots < self.capacity).nonzero()[:, 0]
+        return dict(zip(slots[kept].tolist(), kept.tolist(), strict=True))
+
+    def _place_balanced(self, rows: Rows) -> dict[int, int]:
+        # Where tasks share their labels, a class is a label within a task.
+        labels, tasks = rows.rewards.y, rows.observations.task_labels
+        keys = zip(
+            (torch.zeros_like(labels) if tasks is None else tasks).tolist(),
+            labels.tolist(),
+            strict=True,
+        )
+        row_of_slot = {}
+        for row, (key, (keep, pick)) in enumerate(
+            zip(keys, self._uniform(len(labels), 2).tolist(), strict=True)
+        ):
+            own = self._slots_of_class.setdefault(key, [])
+            seen = self._seen_of_class[key] = self._seen_of_class.get(key, 0) + 1
+            largest = max(self._slots_of_class.values(), key=len)
+            if self._seen + row < self.capacity:
+                slot = self._seen + row
+                own.append(slot)
+            elif len(own) + 1 < len(largest):
+                slot = largest.pop(int(pick * len(largest)))
+                own.append(slot)
+            elif keep * seen < len(own):
+                slot = own[int(pick * len(own))]
+            else:
+                continue
+            row_of_slot[slot] = row
+        return row_of_slot

@@ -1,0 +1,106 @@
+"""Acting in an environment without a graph, and turning the steps into rows."""
+
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from sequoia_like.core.batch import Actions, Observations, Rewards
+from sequoia_like.core.environment import Environment
+from sequoia_like.core.metrics import EpisodeMetrics, GradientUsageMetric, Metrics
+from sequoia_like.methods.driver.cuts import Cut
+from sequoia_like.methods.driver.feeds import Feed, Portion
+from sequoia_like.methods.driver.learner import Learner
+from sequoia_like.methods.driver.modes import evaluating
+from sequoia_like.methods.driver.rows import Rollout, Rows
+
+
+class EpisodeCounter:
+    """Sums each lane's rewards, and hands over the episodes that have finished."""
+
+    def __init__(self, lanes: int) -> None:
+        self._returns, self._lengths = np.zeros(lanes), np.zeros(lanes, dtype=int)
+        self._finished = EpisodeMetrics()
+
+    def add(self, rewards: Rewards, counted: np.ndarray | bool = True) -> np.ndarray:
+        """Returns which lanes' episodes ended."""
+        assert rewards.terminated is not None and rewards.truncated is not None
+        ended = rewards.terminated.numpy() | rewards.truncated.numpy()
+        self._returns += rewards.y.numpy()
+        self._lengths += 1
+        if ended.any():
+            new = ended & counted
+            self._finished += EpisodeMetrics(
+                int(new.sum()), float(self._returns[new].sum()), int(self._lengths[new].sum())
+            )
+            self._returns[ended] = self._lengths[ended] = 0
+        return ended
+
+    def take(self) -> EpisodeMetrics:
+        finished, self._finished = self._finished, EpisodeMetrics()
+        return finished
+
+
+class Collector(Feed):
+    """Holds steps across updates for as long as the cut needs them."""
+
+    def __init__(
+        self, env: Environment, learner: Learner, cut: Cut, generator: torch.Generator
+    ) -> None:
+        self._env, self._learner, self._cut, self._generator = env, learner, cut, generator
+        self._batches, self._length = iter(env), len(env)
+        self._steps: deque[tuple[Observations, Actions, Rewards]] = deque()
+        self._episodes = EpisodeCounter(env.batch_size)
+        self.usage = GradientUsageMetric()
+
+    @property
+    def done(self) -> float:
+        return self._cut.now / self._length
+
+    def _act_until_due(self) -> None:
+        learner, cut, is_due = self._learner, self._cut, False
+        on_cpu = learner.device.type == "cpu"
+        while not is_due and cut.now < self._length:
+            observations, _ = next(self._batches)
+            forward_pass = learner(observations if on_cpu else observations.to(learner.device))
+            sample = forward_pass.actions.distribution.sample(self._generator)
+            rewards = self._env.send(learner.to_environment(sample))
+            self._steps.append((observations, Actions(sample), rewards))
+            is_due = cut.is_due(self._episodes.add(rewards))
+            self._forget_old_steps()
+
+    def _forget_old_steps(self) -> None:
+        while len(self._steps) > self._cut.now - self._cut.keep_from:
+            self._steps.popleft()
+
+    def next_portion(self) -> Portion | None:
+        with evaluating(self._learner), torch.no_grad():
+            with torch.inference_mode():
+                self._act_until_due()
+            observations, actions, rewards = zip(*self._steps, strict=True)
+            cutting = self._cut.take(is_last=self.done == 1)
+            self._forget_old_steps()
+            usage = GradientUsageMetric(int(cutting.used.sum()), cutting.dropped)
+            self.usage += usage
+            if not usage.used:
+                return None
+            used = torch.from_numpy(cutting.used)
+            rollout = Rollout(
+                Observations.stack(observations),
+                Actions.stack(actions),
+                Rewards.stack(rewards),
+                used,
+            )
+            targets = self._learner.targets(rollout)
+        # Lane by lane, so that each episode's rows lie together.
+        lanes, times = used.T.nonzero(as_tuple=True)
+        rows = Rows(rollout.observations, targets, rollout.actions)[times, lanes]
+        metrics: dict[str, Metrics] = {usage.name: usage}
+        if (episodes := self._episodes.take()).n_episodes:
+            metrics[episodes.name] = episodes
+        portion = Portion(rows, metrics=metrics)
+        if self._cut.backward_per_episode:
+            starts = rollout.episode_starts()[times, lanes].nonzero()[:, 0].tolist()
+            return replace(portion, sizes=np.diff([*starts, len(times)]).tolist())
+        return portion

@@ -1,0 +1,82 @@
+"""Where the rows of each Lightning step come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from sequoia_like.core.batch import Actions, Observations
+from sequoia_like.core.environment import Environment
+from sequoia_like.core.metrics import Metrics
+from sequoia_like.methods.driver.rows import Rows
+from sequoia_like.methods.driver.strategy import Phase
+
+
+@dataclass(frozen=True)
+class Portion:
+    """The data of one Lightning step."""
+
+    rows: Rows
+    # False where these rows have been given before.
+    is_new: bool = True
+    # See `Updater.update`.
+    sizes: list[int] | None = None
+    metrics: dict[str, Metrics] = field(default_factory=dict)
+
+
+class Feed(ABC):
+    # Portions in an epoch; None where that is not known beforehand.
+    epoch_length: int | None = None
+
+    @abstractmethod
+    def next_portion(self) -> Portion | None:
+        """None if the data ran out with nothing left to learn from."""
+
+    @property
+    @abstractmethod
+    def done(self) -> float:
+        """The share of the data that has been given, from 0 to 1."""
+
+
+class SupervisedFeed(Feed):
+    """`epochs` of None goes on until something else stops training."""
+
+    def __init__(
+        self, env: Environment, epochs: int | None, predict: Callable[[Observations], Actions]
+    ) -> None:
+        self.epoch_length: int = len(env)
+        self._env, self._epochs, self._predict = env, epochs, predict
+        self._given = 0
+        self._batches: Iterator[Any] = iter(())
+
+    def next_portion(self) -> Portion:
+        if self._given % self.epoch_length == 0:
+            self._batches = iter(self._env)
+        observations, rewards = next(self._batches)
+        if rewards is None:
+            rewards = self._env.send(self._predict(observations))
+        self._given += 1
+        return Portion(Rows(observations, rewards), is_new=self._given <= self.epoch_length)
+
+    @property
+    def done(self) -> float:
+        return 0.0 if self._epochs is None else self._given / (self._epochs * self.epoch_length)
+
+
+class PhaseFeed(Feed):
+    def __init__(self, phase: Phase, batch_size: int, generator: torch.Generator) -> None:
+        self.epoch_length = phase.updates
+        self._phase, self._batch_size, self._generator = phase, batch_size, generator
+        self._given = 0
+
+    def next_portion(self) -> Portion:
+        rows = self._phase.rows
+        self._given += 1
+        chosen = torch.randint(rows.batch_size, (self._batch_size,), generator=self._generator)
+        return Portion(rows[chosen], is_new=False)
+
+    @property
+    def done(self) -> float:
+        return self._given / self._phase.updates

@@ -1,0 +1,235 @@
+"""The base of every method that trains a `Learner` with strategies."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from gymnasium.spaces import Space
+
+from sequoia_like.core.batch import Actions, Observations
+from sequoia_like.core.environment import Environment
+from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.method import Method
+from sequoia_like.core.metrics import GradientUsageMetric
+from sequoia_like.core.options import option_values
+from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generator
+from sequoia_like.core.state import Stateful
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.collector import Collector
+from sequoia_like.methods.driver.cuts import Cut
+from sequoia_like.methods.driver.feeds import Feed, PhaseFeed, Portion, SupervisedFeed
+from sequoia_like.methods.driver.learner import Learner
+from sequoia_like.methods.driver.modes import evaluating
+from sequoia_like.methods.driver.optimisation import Optimisation
+from sequoia_like.methods.driver.options import DEFAULT_EPOCHS, DriverOptions
+from sequoia_like.methods.driver.session import Session
+from sequoia_like.methods.driver.strategy import Strategy
+from sequoia_like.methods.driver.trainer import TrainerFactory
+from sequoia_like.methods.driver.unused import unused_driver_options
+from sequoia_like.methods.driver.update import Updater
+from sequoia_like.methods.driver.validation import (
+    BestWeights,
+    validate_by_playing,
+    validate_supervised,
+)
+
+
+class DrivenMethod(Method, Stateful):
+    """A subclass settles its options and builds a learner; the rest is shared."""
+
+    @dataclass
+    class HParams(DriverOptions):
+        pass
+
+    saved = ("model", "updater", "_acting_generator", "_totals", "validation_history")
+    strategies: Sequence[Strategy] = ()
+
+    def use_strategies(self, strategies: Sequence[Strategy]) -> None:
+        for strategy in strategies:
+            if not isinstance(strategy, Strategy):
+                raise UserError(f"strategies must hold Strategy objects, not {strategy!r}.")
+        names = [strategy.name for strategy in strategies]
+        if len(set(names)) < len(names):
+            raise UserError(f"Each strategy may be used once, but these are {names}.")
+        self.strategies = list(strategies)
+        self.name = "+".join([type(self).name, *names])
+
+    @abstractmethod
+    def settle_options(self, setting: SettingView) -> dict[str, str]:
+        """Set `hparams` for this setting, and return the options that it leaves without effect."""
+
+    @abstractmethod
+    def make_learner(self, setting: SettingView) -> Learner: ...
+
+    @abstractmethod
+    def make_cut(self, lanes: int) -> Cut:
+        """In RL, how steps are cut into updates."""
+
+    def unused_options(self, setting: SettingView) -> dict[str, str]:
+        return unused_driver_options(self.hparams, self.given, setting)
+
+    def check_setting(self, setting: Any) -> None:
+        super().check_setting(setting)
+        for strategy in self.strategies:
+            if reason := strategy.needs.unmet_by(setting.assumptions):
+                raise UserError(f"{strategy.name} does not apply to {setting.name}: {reason}.")
+
+    def configure(self, setting: SettingView) -> None:
+        self.setting = setting
+        self._unused = self.settle_options(setting)
+        options = self.hparams
+        if options.max_epochs is None and options.max_steps is None:
+            options.max_epochs = DEFAULT_EPOCHS if setting.budget is None else 1
+        self._trainers = TrainerFactory(options.trainer_options, setting.device)
+        # The weights depend on the seed alone, whichever strategies come with them.
+        with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
+            self.model = self.make_learner(setting).to(setting.device)
+            for strategy in self.strategies:
+                self._attach(strategy, setting)
+        parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        optimisation = Optimisation(parameters, options, self._unused, setting.nb_fits)
+        if optimisation.follows_validation and not self._validates:
+            raise UserError(
+                "This lr_schedule follows the validation loss, but nothing is validated."
+            )
+        self.updater = Updater(self.model, self.strategies, optimisation, options, setting)
+        self._acting_generator = torch_generator(setting.seed, "acting")
+        self._totals: dict[str, float] = {}
+        # The log dict of each validation, with the number of updates made before it.
+        self.validation_history: list[dict[str, float]] = []
+
+    def _attach(self, strategy: Strategy, setting: SettingView) -> None:
+        strategy.attach(self.model, setting)
+        if (module := strategy.modules()) is not None:
+            self.model.strategy_modules[strategy.name.replace(".", "_")] = module.to(setting.device)
+        if type(strategy).wrap_encoder is not Strategy.wrap_encoder:
+            if not setting.assumptions.test_task_labels:
+                raise UserError(
+                    f"{strategy.name} runs the encoder per task, which needs task labels at test time."
+                )
+            self.model.encoder_wrappers.append(strategy.wrap_encoder)
+
+    @property
+    def _validates(self) -> bool:
+        is_wanted = self.setting.assumptions.kind == "sl" or self.hparams.validate_every is not None
+        return is_wanted and self.setting.has_validation
+
+    def on_task_switch(self, task_id: int) -> None:
+        for strategy in self.strategies:
+            strategy.on_task_start(task_id)
+
+    def fit(self, train_env: Environment, valid_env: Environment | None) -> None:
+        options, updates_before = self.hparams, self.updater.updates
+        feed: Feed
+        if self.setting.assumptions.kind == "sl":
+            feed = SupervisedFeed(train_env, options.max_epochs, self.predict)
+        else:
+            feed = Collector(
+                train_env, self.model, self.make_cut(train_env.batch_size), self._acting_generator
+            )
+        self._steps_seen = 0
+        after_portion = partial(self._after_portion, train_env)
+        session = Session(
+            self.updater, feed, options.updates_per_batch, options.max_steps, after_portion
+        )
+        if valid_env is not None and self._validates:
+            session.validate, session.validate_every = (
+                partial(self._validate, valid_env),
+                options.validate_every,
+            )
+            if options.early_stopping_patience is not None:
+                session.best = BestWeights(self.model, options.early_stopping_patience)
+        self.updater.optimisation.start_fit()
+        session.run(self._trainers)
+        if isinstance(feed, Collector):
+            self._count_usage(feed.usage)
+        if self.updater.updates == updates_before:
+            warn(
+                "No episode finished within the budget, so nothing was learned. Set max_steps_between_updates."
+            )
+        elif self.setting.assumptions.boundaries_told:
+            for strategy in self.strategies:
+                if (phase := self._end_task(strategy)) is not None:
+                    Session(self.updater, phase).run(self._trainers)
+
+    def _count_usage(self, usage: GradientUsageMetric) -> None:
+        for name, steps in usage.details().items():
+            self._totals[f"steps_{name}"] = self._totals.get(f"steps_{name}", 0) + steps
+
+    def _after_portion(self, env: Environment, portion: Portion) -> None:
+        before, self._steps_seen = self._steps_seen, env.steps
+        for strategy in self.strategies:
+            if portion.is_new and strategy.sample_size != 0:
+                strategy.task_sample.add(portion.rows)
+            length = None if self.setting.assumptions.boundaries_told else strategy.task_length
+            if length is not None and env.steps // length > before // length:
+                phase = self._end_task(strategy)
+                # The Trainer is already running, so the phase lies within this step.
+                while phase is not None and phase.done < 1:
+                    self.updater.update(phase.next_portion().rows, None, is_new=False)
+
+    def _end_task(self, strategy: Strategy) -> PhaseFeed | None:
+        sample = strategy.task_sample.rows if len(strategy.task_sample) else None
+        strategy.task_sample.clear()
+        with torch.autocast(self.setting.device.type, enabled=False):
+            phase = strategy.on_task_end(sample)
+        if phase is None or not phase.updates:
+            return None
+        return PhaseFeed(phase, self.setting.batch_size, self.updater.generator)
+
+    def _validate(self, env: Environment) -> Loss:
+        with seeded_globals(derive_seed(self.setting.seed, "validation"), self.setting.device):
+            if self.setting.assumptions.kind == "sl":
+                loss = validate_supervised(env, self.model)
+            else:
+                loss = validate_by_playing(env, self.predict)
+        self.validation_history.append({"updates": self.updater.updates, **loss.to_log_dict()})
+        return loss
+
+    def prepare_evaluation(self) -> None:
+        for strategy in self.strategies:
+            strategy.prepare_evaluation()
+
+    def predict(self, observations: Observations) -> Actions:
+        """The most likely actions, unless a strategy has others. It changes no state."""
+        with evaluating(self.model), torch.no_grad():
+            forward_pass = self.model(observations.to(self.model.device))
+            for strategy in reversed(self.strategies):
+                if (actions := strategy.replace_prediction(forward_pass)) is not None:
+                    return actions
+        return forward_pass.actions
+
+    def get_actions(self, observations: Observations, action_space: Space[Any]) -> Actions:
+        return self.predict(observations)
+
+    def statistics(self) -> dict[str, float]:
+        totals = Counter(self._totals)
+        for strategy in self.strategies:
+            totals.update(strategy.statistics())
+        parameters = sum(parameter.numel() for parameter in self.model.parameters())
+        return {"updates": self.updater.updates, "parameters": parameters, **totals}
+
+    def own_options(self) -> Mapping[str, Any]:
+        return option_values(self.hparams)
+
+    def effective_options(self) -> dict[str, Any]:
+        own = {
+            name: value for name, value in self.own_options().items() if name not in self._unused
+        }
+        return own | {strategy.name: strategy.effective_options() for strategy in self.strategies}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "strategies": {s.name: s.state_dict() for s in self.strategies}
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Call `configure` first, with the view of the same setting."""
+        super().load_state_dict(state)
+        for strategy in self.strategies:
+            strategy.load_state_dict(state["strategies"][strategy.name])

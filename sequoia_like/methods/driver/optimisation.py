@@ -1,0 +1,120 @@
+"""The optimiser and its schedule, which outlive each `fit`."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.options import look_up
+from sequoia_like.core.state import Stateful
+from sequoia_like.methods.driver.options import DriverOptions
+
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "sgd": torch.optim.SGD,
+    "sgd_momentum": partial(torch.optim.SGD, momentum=0.9),
+    "rmsprop": partial(torch.optim.RMSprop, alpha=0.99, eps=1e-5, foreach=True),
+}
+# The factor on the learning rate, given the share of training that is done.
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda done: 1.0,
+    "linear": lambda done: 1 - done,
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+}
+_ARGUMENT_OF_OPTION = {"learning_rate": "lr", "weight_decay": "weight_decay"}
+
+
+def is_built_in(optimizer: Any) -> bool:
+    return isinstance(optimizer, str) and ":" not in optimizer
+
+
+def options_left_to_factory(optimizer: Any, given: Any) -> list[str]:
+    """A user's factory keeps its own values, but for those that the user set or that it requires."""
+    if is_built_in(optimizer):
+        return []
+    parameters = inspect.signature(look_up("optimizer", optimizer, {})).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+
+    def is_passed(option: str, argument: str) -> bool:
+        if argument not in parameters:
+            return takes_any and option in given
+        return option in given or parameters[argument].default is inspect.Parameter.empty
+
+    return [
+        option
+        for option, argument in _ARGUMENT_OF_OPTION.items()
+        if not is_passed(option, argument)
+    ]
+
+
+class Optimisation(Stateful):
+    saved = ("optimizer", "scheduler", "_fits_started")
+
+    def __init__(
+        self, parameters: list[nn.Parameter], options: DriverOptions, unused: Any, nb_fits: int
+    ) -> None:
+        self._options, self._nb_fits, self._fits_started = options, nb_fits, 0
+        arguments = {
+            argument: getattr(options, option)
+            for option, argument in _ARGUMENT_OF_OPTION.items()
+            if option not in unused
+        }
+        # A fused optimiser undoes loss scaling itself, too late for gradient edits and clipping.
+        scales_loss = str((options.trainer_options or {}).get("precision")) in ("16", "16-mixed")
+        if options.optimizer in ("adam", "adamw") and not scales_loss:
+            arguments["fused"] = True
+        self.optimizer = look_up("optimizer", options.optimizer, OPTIMIZERS)(
+            parameters, **arguments
+        )
+        if not isinstance(self.optimizer, torch.optim.Optimizer):
+            raise UserError(f"optimizer must make a torch optimiser, not {self.optimizer!r}.")
+        if isinstance(self.optimizer, torch.optim.LBFGS):
+            raise UserError("LBFGS evaluates the loss by itself, which the driver does not offer.")
+        self._fresh_state = copy.deepcopy(self.optimizer.state_dict()["state"])
+        self._fresh_groups = [dict(group) for group in self.optimizer.param_groups]
+        self._schedule = look_up("lr_schedule", options.lr_schedule, SCHEDULES)
+        self.scheduler = (
+            None if is_built_in(options.lr_schedule) else self._schedule(self.optimizer)
+        )
+
+    @property
+    def follows_validation(self) -> bool:
+        return isinstance(self.scheduler, ReduceLROnPlateau)
+
+    def start_fit(self) -> None:
+        self._fits_started += 1
+        if self._fits_started == 1:
+            return
+        if self._options.reset_optimizer:
+            self.optimizer.load_state_dict(
+                self.optimizer.state_dict() | {"state": copy.deepcopy(self._fresh_state)}
+            )
+        if self._options.reset_schedule and self.scheduler is not None:
+            for group, fresh in zip(self.optimizer.param_groups, self._fresh_groups, strict=True):
+                group.clear()
+                group.update(fresh)
+            self.scheduler = self._schedule(self.optimizer)
+
+    def before_update(self, done: float) -> None:
+        """`done` is the share of this fit that lies behind."""
+        if self.scheduler is None and self._options.lr_schedule != "constant":
+            if not self._options.reset_schedule:
+                done = (self._fits_started - 1 + done) / self._nb_fits
+            for group, fresh in zip(self.optimizer.param_groups, self._fresh_groups, strict=True):
+                group["lr"] = fresh["lr"] * self._schedule(done)
+
+    def after_update(self) -> None:
+        if self.scheduler is not None and not self.follows_validation:
+            self.scheduler.step()
+
+    def after_validation(self, cost: float) -> None:
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(cost if self.scheduler.mode == "min" else -cost)

@@ -1,0 +1,52 @@
+"""The data of an update. A supervised batch and a rollout both become rows."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from sequoia_like.core.batch import Actions, Batch, Observations, Rewards
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Batch):
+    observations: Observations
+    # Labels in SL; in RL, the head's `Targets`.
+    rewards: Rewards
+    # In RL, the actions taken, as samples of the learner's distribution.
+    actions: Actions | None = None
+    # Whatever a strategy wants to store with each row, such as logits.
+    extras: dict[str, Tensor] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Targets(Rewards):
+    """What an RL head learns from. `y` is the return."""
+
+    advantages: Tensor | None = None
+    # Each row's factor in the loss.
+    weights: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Rollout(Batch):
+    """Consecutive steps of all lanes, on the CPU. Every tensor starts with [time, lane]."""
+
+    observations: Observations
+    actions: Actions
+    rewards: Rewards
+    # The steps to learn from now. The others only lend their rewards, or are to be ignored.
+    used: Tensor
+    # V(s) and V(s′), for heads with a critic.
+    values: Tensor | None = None
+    next_values: Tensor | None = None
+
+    @property
+    def ended(self) -> Tensor:
+        assert self.rewards.terminated is not None and self.rewards.truncated is not None
+        return self.rewards.terminated | self.rewards.truncated
+
+    def episode_starts(self) -> Tensor:
+        """Marks the first used step of each episode."""
+        starts = self.used.clone()
+        starts[1:] &= self.ended[:-1] | ~self.used[:-1]
+        return starts

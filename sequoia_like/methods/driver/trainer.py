@@ -1,0 +1,143 @@
+"""Making and running Lightning's Trainer."""
+
+import copy
+import inspect
+import logging
+import signal
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.options import refuse_unknown
+
+# Trainer arguments that would be ignored or would fight the driver, and what to use instead.
+_OWNED_BY_DRIVER = {
+    "max_epochs": "the option max_epochs",
+    "min_epochs": "the option max_epochs",
+    "max_steps": "the option max_steps",
+    "min_steps": "the option max_steps",
+    "limit_train_batches": "the option max_steps",
+    "overfit_batches": "the option max_steps",
+    "fast_dev_run": "the option max_steps",
+    "gradient_clip_val": "the option max_grad_norm",
+    "gradient_clip_algorithm": "the option max_grad_norm",
+    "accumulate_grad_batches": "a larger batch_size",
+    "val_check_interval": "the option validate_every",
+    "check_val_every_n_epoch": "the option validate_every",
+    "limit_val_batches": "the option val_fraction",
+    "num_sanity_val_steps": "the evaluation before training",
+    "limit_test_batches": "the option eval_subset",
+    "limit_predict_batches": "the option eval_subset",
+    "reload_dataloaders_every_n_epochs": "nothing: each epoch is reshuffled",
+}
+# Advice that does not apply to a Trainer that iterates a counter.
+_IDLE_WARNINGS = (
+    r".*but have no `val_dataloader`",
+    r".*is smaller than the logging interval",
+    r".*module\(s\) in eval mode",
+    r"GPU available but not used",
+    r".*`isinstance\(treespec, LeafSpec\)` is deprecated",
+)
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for message in _IDLE_WARNINGS:
+            warnings.filterwarnings("ignore", message)
+        try:
+            for logger in loggers:
+                logger.setLevel(logging.WARNING)
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+
+
+class TrainerFactory:
+    """Makes a Trainer for each fit, from the user's `trainer_options`."""
+
+    def __init__(self, options: Mapping[str, Any] | None, device: torch.device) -> None:
+        options = dict(options or {})
+        refuse_unknown(options, inspect.signature(Trainer).parameters, "trainer_options")
+        for name in options.keys() & _OWNED_BY_DRIVER.keys():
+            raise UserError(f"trainer_options cannot set {name}. Use {_OWNED_BY_DRIVER[name]}.")
+        callbacks = options.pop("callbacks", None) or []
+        self._callbacks = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+        self._stoppers = [
+            (c, copy.deepcopy(c.state_dict()))
+            for c in self._callbacks
+            if isinstance(c, EarlyStopping)
+        ]
+        self._options: dict[str, Any] = {
+            "accelerator": device.type,
+            "devices": 1 if device.type == "cpu" else [device.index],
+            # One process, whatever a surrounding Slurm job says.
+            "plugins": [LightningEnvironment()],
+            "logger": False,
+            "enable_checkpointing": any(isinstance(c, Checkpoint) for c in self._callbacks),
+            "enable_progress_bar": any(isinstance(c, ProgressBar) for c in self._callbacks),
+            "enable_model_summary": False,
+            "num_sanity_val_steps": 0,
+            **options,
+        }
+        try:
+            trial = self.make()
+        except (MisconfigurationException, ValueError, TypeError, AttributeError) as error:
+            raise UserError(f"Lightning refuses the trainer_options: {error}") from error
+        if trial.world_size > 1 or trial.num_devices > 1 or trial.strategy.launcher is not None:
+            raise UserError("trainer_options ask for several processes, but a run uses one.")
+        if trial.strategy.root_device != device:
+            raise UserError(
+                f"trainer_options choose {trial.strategy.root_device}, but the option device is {device}."
+            )
+        if trial.precision not in ("32-true", "16-mixed", "bf16-mixed"):
+            raise UserError(f"precision must be 32, 16-mixed or bf16-mixed, not {trial.precision}.")
+        # `logger=True` would otherwise open a new log for each task.
+        self._options["logger"] = trial.loggers or False
+
+    def make(self, validate_every: int | None = None) -> Trainer:
+        for stopper, fresh in self._stoppers:
+            stopper.load_state_dict(copy.deepcopy(fresh))
+        interval: dict[str, Any] = {
+            "val_check_interval": validate_every,
+            "check_val_every_n_epoch": None,
+        }
+        with _quiet_lightning():
+            return Trainer(
+                max_epochs=-1,
+                callbacks=list(self._callbacks),
+                **self._options,
+                **(interval if validate_every else {}),
+            )
+
+
+def run_trainer(
+    trainer: Trainer, model: LightningModule, counter: Iterable[int], validate: bool
+) -> None:
+    device, on_interrupt = model.device, signal.getsignal(signal.SIGINT)
+    try:
+        with _quiet_lightning():
+            trainer.fit(model, counter, range(1) if validate else None)
+    except SIGTERMException:
+        # Lightning would exit with 0, and the run would look finished.
+        raise SystemExit(128 + signal.SIGTERM) from None
+    except SystemExit as stop:
+        if not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        # Lightning turns Ctrl-C into an exit, and ignores it from then on.
+        signal.signal(signal.SIGINT, on_interrupt)
+        raise KeyboardInterrupt from None
+    finally:
+        # Lightning leaves the model on the CPU.
+        model.to(device)

@@ -1,0 +1,39 @@
+"""Which of the driver's options have no effect in a setting, and why."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.optimisation import options_left_to_factory
+from sequoia_like.methods.driver.options import DriverOptions
+
+
+def unused_driver_options(
+    options: DriverOptions, given: Mapping[str, Any], setting: SettingView
+) -> dict[str, str]:
+    is_rl, where = setting.assumptions.kind == "rl", f"in {setting.name}"
+    unused = dict.fromkeys(
+        options_left_to_factory(options.optimizer, given),
+        "because the optimizer factory does not take it",
+    )
+    if is_rl:
+        unused["max_epochs"] = "in RL, where train_steps_per_task sets the length of training"
+        unused["augment"] = "in RL"
+    if not setting.assumptions.boundaries_told:
+        unused["max_steps"] = f"{where}, which tells no tasks apart"
+        if options.max_epochs not in (None, 1):
+            unused.setdefault("max_epochs", f"{where}, whose stream passes once")
+    if not setting.assumptions.fit_per_task:
+        unused["reset_optimizer"] = unused["reset_schedule"] = f"{where}, which tells no boundaries"
+    elif options.lr_schedule == "constant":
+        unused["reset_schedule"] = "with a constant lr_schedule"
+    if not setting.has_validation:
+        reason = (
+            "with val_fraction 0"
+            if setting.assumptions.boundaries_told
+            else f"{where}, which has no validation"
+        )
+        unused["validate_every"] = unused["early_stopping_patience"] = reason
+    elif is_rl and options.validate_every is None:
+        unused["early_stopping_patience"] = "in RL without validate_every"
+    return unused

@@ -1,0 +1,104 @@
+"""From a name such as `ppo+ewc` and its options to a method."""
+
+import inspect
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sequoia_like.core.errors import UnknownOption, UserError, suggest
+from sequoia_like.core.method import Method
+from sequoia_like.core.options import look_up, option_types, refuse_unknown
+from sequoia_like.methods.registry import METHODS, STRATEGIES, load_plugins
+
+
+def find(name: str) -> Any:
+    """The method or strategy class with this name, or at `module:Class`."""
+    if ":" in name:
+        found = look_up("method", name, {})
+        if not (METHODS.accepts(found) or STRATEGIES.accepts(found)):
+            raise UserError(f"{name} is neither a Method nor a Strategy class.")
+        return found
+    # Plugins are imported only when needed, so they cannot slow down or break a built-in method.
+    if name not in METHODS.names() + STRATEGIES.names():
+        load_plugins()
+    found = METHODS.get(name) or STRATEGIES.get(name)
+    if found is None:
+        raise UserError(
+            f"Unknown method {name!r}. {suggest(name, METHODS.names() + STRATEGIES.names())}"
+        )
+    return found
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A learner and its strategies, as classes."""
+
+    name: str
+    learner_name: str
+    learner: type[Method]
+    strategies: dict[str, Any]
+
+    @classmethod
+    def parse(cls, name: str) -> "Recipe":
+        parts = [part.strip() for part in name.split("+")]
+        found = [(part, find(part)) for part in parts]
+        found = [
+            (part_class.name if ":" in part else part, part_class) for part, part_class in found
+        ]
+        if not METHODS.accepts(found[0][1]):
+            found.insert(0, ("baseline", find("baseline")))
+        (learner_name, learner), *strategies = found
+        for part, part_class in strategies:
+            if METHODS.accepts(part_class):
+                raise UserError(
+                    f"In {name!r}, {part} is a learner. Only one learner may stand, and it comes first."
+                )
+        if len(dict(strategies)) < len(strategies):
+            raise UserError(f"{name!r} names a strategy twice.")
+        if strategies and not hasattr(learner, "strategies"):
+            raise UserError(f"{learner_name} takes no strategies, so {name!r} cannot work.")
+        return cls("+".join(parts), learner_name, learner, dict(strategies))
+
+    def why_not_applicable(self, setting: Any) -> str | None:
+        for name, strategy in self.strategies.items():
+            if reason := strategy.needs.unmet_by(setting.assumptions):
+                return reason.replace("it", name, 1)
+        return self.learner.why_not_applicable(setting)
+
+    def build(self, options: Mapping[str, Any], from_preset: Collection[str] = ()) -> Method:
+        """`options` are flat: a strategy's carry its name, as in `ewc.coefficient`."""
+        own: dict[str, dict[str, Any]] = {name: {} for name in ["", *self.strategies]}
+        for key, value in options.items():
+            owner, _, option = key.rpartition(".")
+            if owner not in own:
+                raise UnknownOption(f"{key} has no effect: {self.name} has no strategy {owner!r}.")
+            own[owner][option] = value
+        made = {}
+        for owner, part_class in {**self.strategies, "": self.learner}.items():
+            if inspect.isabstract(part_class):
+                missing = " and ".join(sorted(part_class.__abstractmethods__))
+                raise UserError(f"{part_class.__name__} does not define {missing}.")
+            if not owner:
+                groups = part_class.option_groups(None, own[owner])
+                known = [option for group in groups for option in option_types(group)]
+                refuse_unknown(own[owner], [*known, *self.strategies], self.name)
+            extra = {"strategies": list(made.values())} if made and not owner else {}
+            made[owner] = part = part_class(**own[owner], **extra)
+            part.name = owner or self.name
+            keys = (key.rpartition(".") for key in from_preset)
+            part.from_preset = frozenset(option for name, _, option in keys if name == owner)
+        return made[""]
+
+
+def make_method(name: str, /, **options: Any) -> Method:
+    """Build what the command line builds: `make_method("a2c+ewc", ewc={"coefficient": 100})`."""
+    recipe = Recipe.parse(name)
+    flat = {}
+    for key, value in options.items():
+        if isinstance(value, Mapping) and key in (*recipe.strategies, *STRATEGIES.names()):
+            flat |= {f"{key}.{option}": item for option, item in value.items()}
+        elif key in recipe.strategies:
+            raise UserError(f"{key} must be a mapping of that strategy's options, not {value!r}.")
+        else:
+            flat[key] = value
+    return recipe.build(flat)

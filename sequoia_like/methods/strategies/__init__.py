@@ -1,0 +1,1 @@
+"""The built-in strategies, one to a file, and the mathematics that they share."""

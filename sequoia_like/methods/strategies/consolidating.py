@@ -1,0 +1,42 @@
+"""The base of strategies that act at a task's end, and every so often where none is told."""
+
+from dataclasses import dataclass
+
+from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.options import Count
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.strategy import Strategy
+
+# Not derived from the number of tasks, which would find the hidden boundaries.
+_DEFAULT_PARTS = 8
+
+
+class Consolidating(Strategy):
+    @dataclass
+    class HParams:
+        # Steps between consolidations where boundaries are hidden. Unset: an eighth of the stream.
+        consolidate_every: Count | None = None
+
+    def unused_options(self, setting: SettingView) -> dict[str, str]:
+        return (
+            {"consolidate_every": "where boundaries are told"}
+            if setting.assumptions.boundaries_told
+            else {}
+        )
+
+    def configure(self, setting: SettingView) -> None:
+        if setting.assumptions.boundaries_told:
+            if setting.nb_fits == 1:
+                warn(
+                    f"{self.name} first acts after a task has ended, so here it equals fine-tuning."
+                )
+            return
+        assert setting.budget is not None
+        every = self.hparams.consolidate_every
+        if every is not None and every >= setting.budget:
+            raise UserError(
+                f"{self.name}.consolidate_every {every} has no effect in a stream of {setting.budget} steps."
+            )
+        self.task_length = self.hparams.consolidate_every = every or max(
+            1, setting.budget // _DEFAULT_PARTS
+        )

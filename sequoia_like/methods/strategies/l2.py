@@ -1,0 +1,49 @@
+"""Stay near the weights at the task's start: λ Σ over tensors of ‖θ − θ*‖_p."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.options import Check, NonNegative
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.rows import Rows
+from sequoia_like.methods.driver.strategy import Step
+from sequoia_like.methods.strategies.consolidating import Consolidating
+
+NormOrder = Annotated[float, Check(lambda p: p >= 1, "a number, 1 or more")]
+
+
+class L2(Consolidating):
+    """Penalise the distance from the weights at the task's start."""
+
+    @dataclass
+    class HParams(Consolidating.HParams):
+        # The strength, λ.
+        coefficient: NonNegative = 0.1
+        # The order of the norm, p. The norm is not squared.
+        distance_norm: NormOrder = 2.0
+
+    saved = ("anchors",)
+
+    def configure(self, setting: SettingView) -> None:
+        super().configure(setting)
+        self.parameters = dict(self.learner.named_parameters())
+        self.anchors: dict[str, Tensor] = {}
+
+    def on_task_end(self, sample: Rows | None) -> None:
+        self.anchors = {
+            name: p.detach().clone() for name, p in self.learner.protected_parameters().items()
+        }
+
+    def extra_loss(self, step: Step) -> Loss | None:
+        if not self.anchors:
+            return None
+        # Unlike a root of a sum, torch's norm has the gradient 0 at θ = θ*.
+        distances = [
+            torch.linalg.vector_norm(self.parameters[name] - anchor, self.hparams.distance_norm)
+            for name, anchor in self.anchors.items()
+        ]
+        return Loss(self.name, self.hparams.coefficient * torch.stack(distances).sum())

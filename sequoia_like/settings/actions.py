@@ -1,0 +1,45 @@
+"""Checking what a method answers, before it can become a wrong score."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, Space
+from torch import Tensor
+
+from sequoia_like.core.batch import Actions
+from sequoia_like.core.errors import ProtocolError, TrainingDiverged
+
+
+def checked_actions(answer: Any, rows: int, space: Space[Any]) -> Tensor:
+    """A method's answer as a CPU tensor of shape `[rows, *space.shape]`."""
+    values = answer.y_pred if isinstance(answer, Actions) else answer
+    if values is None:
+        raise ProtocolError("The method gave None in place of actions.")
+    actions = (
+        values.detach().cpu() if isinstance(values, Tensor) else torch.tensor(np.asarray(values))
+    )
+    shape = (rows, *(space.shape or ()))
+    if actions.shape != shape:
+        if actions.numel() != math.prod(shape) or (rows > 1 and len(actions) != rows):
+            hint = " Give classes, not logits." if isinstance(space, Discrete) else ""
+            raise ProtocolError(
+                f"Expected actions of shape {shape}, one for each observation, "
+                f"but the method gave {tuple(actions.shape)}.{hint}"
+            )
+        actions = actions.reshape(shape)
+    if actions.is_floating_point() and not actions.isfinite().all():
+        raise TrainingDiverged("The method gave actions that are NaN or infinite.")
+    if isinstance(space, Box):
+        return actions.float()
+    whole = actions.long()
+    if actions.is_floating_point() and not torch.equal(whole.to(actions.dtype), actions):
+        raise ProtocolError(f"Actions in {space} are whole numbers, but the method gave fractions.")
+    if isinstance(space, Discrete):
+        array = whole.numpy()
+        if array.min() < 0 or array.max() >= space.n:
+            raise ProtocolError(
+                f"The method gave actions from {array.min()} to {array.max()}, outside {space}."
+            )
+    return whole

@@ -1,0 +1,56 @@
+"""Evaluating a method in a way that training cannot notice."""
+
+import time
+
+import torch
+from torch import Tensor
+
+from sequoia_like.core.batch import Observations
+from sequoia_like.core.method import Method
+from sequoia_like.core.metrics import Metrics
+from sequoia_like.core.seeding import derive_seed, seeded_globals
+from sequoia_like.settings.actions import checked_actions
+from sequoia_like.settings.boundary import private_copy, shown
+from sequoia_like.settings.source import TaskSource
+
+
+class Evaluator:
+    def __init__(
+        self,
+        source: TaskSource,
+        method: Method,
+        with_task_labels: bool,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        self.seconds = 0.0
+        self._source = source
+        self._method = method
+        self._with_task_labels = with_task_labels
+        self._seed = derive_seed(seed, "evaluation")
+        self._device = device
+
+    def evaluate(self, subset: int | None = None) -> list[Metrics]:
+        """The metrics of each task."""
+        start = time.perf_counter()
+        method = self._method
+        action_space = private_copy(self._source.action_space, self._seed)
+
+        def predict(observations: Observations) -> Tensor:
+            answer = method.get_actions(shown(observations, self._with_task_labels), action_space)
+            return checked_actions(answer, observations.batch_size, self._source.action_space)
+
+        was_training, method.training = method.training, False
+        try:
+            # This can run inside a training step, whose modes must not reach the scores.
+            with (
+                seeded_globals(self._seed, self._device),
+                torch.inference_mode(False),
+                torch.enable_grad(),
+                torch.autocast(self._device.type, enabled=False),
+            ):
+                method.prepare_evaluation()
+                return self._source.evaluate(predict, subset)
+        finally:
+            method.training = was_training
+            self.seconds += time.perf_counter() - start

@@ -1,0 +1,1 @@
+"""Reinforcement-learning settings: tasks, lanes of environments, and streams of steps."""

@@ -1,0 +1,124 @@
+"""Environments stepped side by side, each in a task of its own."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor
+
+from sequoia_like.core.batch import Inputs, Observations, Rewards
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.metrics import EpisodeMetrics
+from sequoia_like.settings.rl.observations import as_inputs
+from sequoia_like.settings.rl.tasks import TaskSet
+
+# An evaluation has to end, also where the environment sets no time limit.
+LONGEST_UNLIMITED_EPISODE = 10_000
+
+
+class Lanes:
+    """Nothing resets by itself, so a step is always a true transition within one task."""
+
+    def __init__(self, tasks: TaskSet, count: int) -> None:
+        self.count = count
+        self.task_of_lane = np.zeros(count, dtype=np.int64)
+        self._tasks = tasks
+        self._envs: list[Any] = [None] * count
+        self._made: dict[tuple[int, int], gym.Env[Any, Any]] = {}
+        self._x = {
+            key: np.zeros((count, *box.shape), np.float32) for key, box in tasks.boxes.items()
+        }
+        self._is_first = np.zeros(count, dtype=bool)
+        self._returns = np.zeros(count)
+        self._lengths = np.zeros(count, dtype=np.int64)
+        self._succeeded = np.zeros(count, dtype=bool)
+        self._judged = np.zeros(count, dtype=bool)
+        self._gains = np.ones(count)
+
+    def reset(
+        self, lane: int, task: int, seed: int, parameters: Mapping[str, float] | None = None
+    ) -> None:
+        index = self._tasks.factory_index(task)
+        if (lane, index) not in self._made:
+            self._made[lane, index] = self._tasks.factories[index]()
+        self._envs[lane], self.task_of_lane[lane] = self._made[lane, index], task
+        self.set_parameters(lane, parameters or self._tasks.parameters[task])
+        observation, _ = self._envs[lane].reset(seed=seed)
+        self._tasks.codecs[index].write(observation, self._x, lane)
+        self._is_first[lane] = True
+        self._returns[lane] = self._lengths[lane] = self._succeeded[lane] = self._judged[lane] = 0
+
+    def set_parameters(self, lane: int, parameters: Mapping[str, float]) -> None:
+        if parameters:
+            self._tasks.physics.apply(self._envs[lane].unwrapped, parameters)
+            self._gains[lane] = self._tasks.physics.action_gain(parameters)
+
+    def observations(self) -> Observations:
+        labels, done = self.task_of_lane.copy(), self._is_first.copy()
+        return Observations(self._inputs(), torch.from_numpy(labels), torch.from_numpy(done))
+
+    def _inputs(self) -> Inputs:
+        if self._tasks.permutations is None:
+            return as_inputs({key: array.copy() for key, array in self._x.items()})
+        return as_inputs(self._tasks.permutations.observations(self._x, self.task_of_lane))
+
+    def _native_actions(self, actions: np.ndarray) -> Any:
+        tasks, space = self._tasks, self._tasks.action_space
+        if tasks.permutations is not None:
+            actions = tasks.permutations.actions(actions, self.task_of_lane)
+        if isinstance(space, Discrete):
+            return (actions + tasks.first_action).tolist()
+        if isinstance(space, Box):
+            actions = (actions.clip(space.low, space.high).T * self._gains).T
+        return actions.astype(space.dtype)
+
+    def step(self, actions: Tensor, lanes: Iterable[int]) -> tuple[Rewards, list[int]]:
+        """Step some lanes; the others keep their row. Returns the lanes whose episode ended, too."""
+        native = self._native_actions(actions.numpy())
+        rewards = np.zeros(self.count)
+        terminated, truncated, success = np.zeros((3, self.count), dtype=bool)
+        stepped, ended = list(lanes), []
+        codecs = self._tasks.codecs
+        for lane in stepped:
+            observation, reward, is_terminal, is_cut, info = self._envs[lane].step(native[lane])
+            codecs[self.task_of_lane[lane] if len(codecs) > 1 else 0].write(
+                observation, self._x, lane
+            )
+            rewards[lane] = reward
+            if is_terminal or is_cut:
+                terminated[lane], truncated[lane] = is_terminal, is_cut
+                ended.append(lane)
+            if info and (verdict := info.get("is_success", info.get("success"))) is not None:
+                success[lane], self._judged[lane] = verdict, True
+        if not np.isfinite(rewards).all():
+            raise UserError("The environment gave a reward that is NaN or infinite.")
+        self._returns += rewards
+        self._lengths[stepped] += 1
+        self._succeeded |= success
+        self._is_first[:] = False
+        flags = map(torch.from_numpy, (terminated, truncated, success))
+        return Rewards(torch.from_numpy(rewards.astype(np.float32)), *flags, self._inputs()), ended  # type: ignore[call-arg]
+
+    def episode(self, lane: int) -> EpisodeMetrics:
+        """The lane's episode so far. It is a success if any of its steps was."""
+        return EpisodeMetrics(
+            1,
+            float(self._returns[lane]),
+            int(self._lengths[lane]),
+            int(self._succeeded[lane]),
+            int(self._judged[lane]),
+        )
+
+    def refuse_endless_episodes(self) -> None:
+        if self._lengths.max() > LONGEST_UNLIMITED_EPISODE and None in self._tasks.time_limits:
+            raise UserError(
+                f"An episode has not ended after {LONGEST_UNLIMITED_EPISODE:,} steps, and the "
+                "environment has no time limit. Set max_episode_steps."
+            )
+
+    def close(self) -> None:
+        while self._made:
+            self._made.popitem()[1].close()

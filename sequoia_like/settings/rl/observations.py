@@ -1,0 +1,70 @@
+"""From an environment's observations to float arrays with images channels first."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from sequoia_like.core.batch import Inputs
+from sequoia_like.core.errors import UserError
+
+# One entry for each key of a Dict observation; any other observation has the one key None.
+Arrays = dict[str | None, np.ndarray]
+
+
+def _pixels(image: np.ndarray) -> np.ndarray:
+    if image.ndim == 2:
+        return image[None] / 255
+    return (image.transpose(2, 0, 1) if image.shape[2] <= 4 else image) / 255
+
+
+def _converter(space: spaces.Space[Any]) -> tuple[Callable[[Any], Any], spaces.Box]:
+    if isinstance(space, spaces.Box) and space.shape:
+        is_image = (
+            space.dtype == np.uint8 and len(space.shape) in (2, 3) and space.high.max() == 255
+        )
+        convert: Callable[[Any], Any] = _pixels if is_image else np.asarray
+        flat = space
+    elif space.is_np_flattenable and not isinstance(space, spaces.Text):
+        # Discrete parts become one-hot.
+        convert, flattened = partial(spaces.flatten, space), spaces.flatten_space(space)
+        assert isinstance(flattened, spaces.Box)
+        return convert, spaces.Box(flattened.low.astype("f4"), flattened.high.astype("f4"))
+    else:
+        raise UserError(
+            f"Observations in {space} cannot be made into tensors. Wrap the environment."
+        )
+    with np.errstate(over="ignore"):
+        return convert, spaces.Box(convert(flat.low).astype("f4"), convert(flat.high).astype("f4"))
+
+
+class ObservationCodec:
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        parts: dict[Any, Any] = (
+            dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
+        )
+        converted = {key: _converter(part) for key, part in parts.items()}
+        self._converters = {key: convert for key, (convert, _) in converted.items()}
+        self.boxes = {key: box for key, (_, box) in converted.items()}
+
+    def write(self, observation: Any, arrays: Arrays, row: int) -> None:
+        for key, convert in self._converters.items():
+            arrays[key][row] = convert(observation if key is None else observation[key])
+
+
+def hull(boxes: Sequence[spaces.Box]) -> spaces.Box:
+    return spaces.Box(np.min([box.low for box in boxes], 0), np.max([box.high for box in boxes], 0))
+
+
+def as_space(boxes: dict[Any, spaces.Box]) -> spaces.Space[Any]:
+    return boxes[None] if None in boxes else spaces.Dict(dict(boxes))
+
+
+def as_inputs(arrays: Arrays) -> Inputs:
+    tensors: dict[Any, torch.Tensor] = {
+        key: torch.from_numpy(array) for key, array in arrays.items()
+    }
+    return tensors.get(None, tensors)

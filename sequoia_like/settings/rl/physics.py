@@ -1,0 +1,81 @@
+"""Parameters that reach the dynamics of Gymnasium's environments."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.envs import classic_control as classic
+
+from sequoia_like.core.errors import UserError, suggest
+
+# A random task multiplies each of these by a factor from 1/2 to 2, uniform in its logarithm.
+_DRAWN: dict[type, tuple[str, ...]] = {
+    classic.CartPoleEnv: ("gravity", "masscart", "masspole", "length", "force_mag"),
+    classic.PendulumEnv: ("g", "m", "l"),
+    classic.MountainCarEnv: ("force", "gravity"),
+    # Its gravity, like Acrobot's, is a literal inside `step`.
+    classic.Continuous_MountainCarEnv: ("power",),
+    # LINK_LENGTH_2 is only drawn on the screen.
+    classic.AcrobotEnv: (
+        "LINK_LENGTH_1",
+        "LINK_MASS_1",
+        "LINK_MASS_2",
+        "LINK_COM_POS_1",
+        "LINK_COM_POS_2",
+        "LINK_MOI",
+    ),
+}
+_ONLY_SCHEDULED: dict[type, tuple[str, ...]] = {
+    classic.CartPoleEnv: ("tau",),
+    classic.PendulumEnv: ("dt", "max_torque"),
+    classic.AcrobotEnv: ("dt",),
+}
+_MAY_BE_ZERO_OR_LESS = ("gravity", "g")
+
+
+class Physics:
+    """The parameters of one kind of environment, read from an unwrapped one."""
+
+    def __init__(self, env: Any) -> None:
+        self._name = type(env).__name__
+        self._kind = kind = next((kind for kind in _DRAWN if isinstance(env, kind)), None)
+        if kind is None:
+            self.drawn: tuple[str, ...] = ()
+            names = [name for name in {**vars(type(env)), **vars(env)} if not name.startswith("_")]
+        else:
+            self.drawn = _DRAWN[kind]
+            names = [*self.drawn, *_ONLY_SCHEDULED.get(kind, ())]
+        values = {name: getattr(env, name) for name in names}
+        self.defaults: dict[str, Any] = {
+            name: value for name, value in values.items() if isinstance(value, numbers.Real)
+        }
+
+    def draw(self, rng: np.random.Generator) -> dict[str, float]:
+        return {name: float(self.defaults[name] * 2 ** rng.uniform(-1, 1)) for name in self.drawn}
+
+    def check(self, parameters: Mapping[str, float]) -> None:
+        for name, value in parameters.items():
+            if name not in self.defaults:
+                raise UserError(
+                    f"{self._name} has no parameter {name!r}. {suggest(name, self.defaults)}"
+                )
+            must_be_positive = self._kind is not None and name not in _MAY_BE_ZERO_OR_LESS
+            if not math.isfinite(value) or (must_be_positive and value <= 0):
+                raise UserError(f"The parameter {name} of {self._name} cannot be {value}.")
+
+    def apply(self, env: Any, parameters: Mapping[str, float]) -> None:
+        """Set parameters on an unwrapped environment."""
+        for name, value in parameters.items():
+            keep_whole = isinstance(self.defaults[name], int) and value == int(value)
+            setattr(env, name, int(value) if keep_whole else value)
+        if self._kind is classic.CartPoleEnv:
+            env.total_mass = env.masspole + env.masscart
+            env.polemass_length = env.masspole * env.length
+
+    def action_gain(self, parameters: Mapping[str, float]) -> float:
+        """Pendulum's action space does not follow `max_torque`, so actions are scaled to it."""
+        if self._kind is classic.PendulumEnv and "max_torque" in parameters:
+            return parameters["max_torque"] / self.defaults["max_torque"]
+        return 1.0

@@ -1,0 +1,103 @@
+"""The six reinforcement-learning settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from sequoia_like.core.assumptions import Assumptions
+from sequoia_like.core.config import Config
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.options import Count
+from sequoia_like.settings.base import Setting
+
+if TYPE_CHECKING:
+    from sequoia_like.settings.source import TaskSource
+
+EnvironmentMaker = str | Callable[[], Any]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ContinualRLSetting(Setting):
+    """An environment that drifts smoothly from task to task."""
+
+    name = "continual_rl"
+    assumptions = Assumptions(
+        "rl", "drifts", boundaries_told=False, train_task_labels=False, test_task_labels=False
+    )
+
+    # A Gymnasium id, or one for each task.
+    dataset: EnvironmentMaker | tuple[EnvironmentMaker, ...] = "CartPole-v1"
+    # How tasks differ. Unset: physics where the environment has parameters, else permute.
+    shift: Literal["physics", "permute"] | None = None
+    # The physics of each task, in place of random draws: '{}' '{gravity: 20, length: 1}'.
+    task_schedule: tuple[Mapping[str, float], ...] | None = None
+    # Environment steps for each visit to a task, summed over lanes and never exceeded.
+    train_steps_per_task: Count = 50_000
+    # Lanes: environments that are stepped side by side.
+    num_envs: Count = 8
+    # Episodes of each task in an evaluation.
+    test_episodes_per_task: Count = 10
+    # The time limit of an episode. Unset: the environment's own.
+    max_episode_steps: Count | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option in ("dataset", "task_schedule"):
+            if getattr(self, option) == ():
+                raise UserError(f"{option} is empty.")
+        if self.train_steps_per_task < self.num_envs:
+            raise UserError(
+                f"train_steps_per_task is {self.train_steps_per_task}, too few to step each of "
+                f"the {self.num_envs} lanes (num_envs) once."
+            )
+        if self.task_schedule and self.shift == "permute":
+            raise UserError("task_schedule sets physics, so it cannot go with shift permute.")
+        if isinstance(self.dataset, tuple) and (self.shift or self.task_schedule):
+            option = "shift" if self.shift else "task_schedule"
+            raise UserError(
+                f"{option} has no effect when dataset lists an environment for each task."
+            )
+
+    def make_source(self, config: Config) -> TaskSource:
+        from sequoia_like.settings.rl.source import ReinforcementSource
+
+        return ReinforcementSource(self, config)
+
+
+class DiscreteTaskAgnosticRLSetting(ContinualRLSetting):
+    """Tasks that switch without notice."""
+
+    name = "discrete_task_agnostic_rl"
+    assumptions = replace(ContinualRLSetting.assumptions, stream="switches")
+
+
+class IncrementalRLSetting(DiscreteTaskAgnosticRLSetting):
+    """One task at a time, without task labels at test time."""
+
+    name = "incremental_rl"
+    assumptions = replace(
+        DiscreteTaskAgnosticRLSetting.assumptions, boundaries_told=True, train_task_labels=True
+    )
+
+
+class TaskIncrementalRLSetting(IncrementalRLSetting):
+    """One task at a time, with task labels at test time."""
+
+    name = "task_incremental_rl"
+    assumptions = replace(IncrementalRLSetting.assumptions, test_task_labels=True)
+
+
+class TraditionalRLSetting(IncrementalRLSetting):
+    """A task drawn for each episode, without task labels at test time."""
+
+    name = "traditional_rl"
+    assumptions = replace(IncrementalRLSetting.assumptions, stream="mixed")
+
+
+class MultiTaskRLSetting(TaskIncrementalRLSetting, TraditionalRLSetting):
+    """A task drawn for each episode, with task labels at test time."""
+
+    name = "multi_task_rl"
+    assumptions = replace(TraditionalRLSetting.assumptions, test_task_labels=True)

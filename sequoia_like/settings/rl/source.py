@@ -1,0 +1,90 @@
+"""The streams and the evaluation of an RL run."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from sequoia_like.core.config import Config
+from sequoia_like.core.metrics import EpisodeMetrics, Metrics
+from sequoia_like.core.seeding import derive_seed, numpy_generator
+from sequoia_like.settings.rl.lanes import Lanes
+from sequoia_like.settings.rl.stream import SEED_RANGE, TrainingStream, ValidationStream
+from sequoia_like.settings.rl.tasks import TaskSet
+from sequoia_like.settings.source import Predictor, Stream, TaskSource
+
+if TYPE_CHECKING:
+    from sequoia_like.settings.rl.settings import ContinualRLSetting
+
+MOST_EVALUATION_LANES = 64
+
+
+class ReinforcementSource(TaskSource):
+    has_validation = True
+
+    def __init__(self, setting: ContinualRLSetting, config: Config) -> None:
+        self._setting, self._config = setting, config
+        self._tasks = tasks = TaskSet(setting, config.seed)
+        self.observation_space, self.action_space = tasks.observation_space, tasks.action_space
+        self.nb_tasks = tasks.count
+        self.batch_size = setting.num_envs
+        self.visits = setting.visits(tasks.count)
+        self.resolved_options = {"nb_tasks": tasks.count, "shift": tasks.shift}
+        is_mixed = setting.assumptions.stream == "mixed"
+        self._steps_per_visit = setting.train_steps_per_task * (tasks.count if is_mixed else 1)
+        steps = self._steps_per_visit * len(self._visits_of_fit(0))
+        self.budget = steps - steps % setting.num_envs
+
+    def _visits_of_fit(self, fit: int) -> list[int | None]:
+        return [self.visits[fit]] if self._setting.assumptions.fit_per_task else self.visits
+
+    def train_stream(self, fit: int) -> Stream:
+        return TrainingStream(
+            self._tasks,
+            self._visits_of_fit(fit),
+            drifts=self._setting.assumptions.stream == "drifts",
+            steps_per_visit=self._steps_per_visit,
+            num_envs=self.batch_size,
+            seed=derive_seed(self._config.seed, "train episodes", fit),
+        )
+
+    def valid_stream(self, fit: int) -> Stream:
+        task = self.visits[fit]
+        tasks = list(range(self.nb_tasks)) if task is None else [task]
+        seed = derive_seed(self._config.seed, "valid episodes", fit)
+        return ValidationStream(self._tasks, tasks * self._setting.test_episodes_per_task, seed)
+
+    def _quotas(self, subset: int | None) -> list[list[tuple[int, int]]]:
+        """The task and the seed of each episode of each lane, the same in every evaluation."""
+        seed, purpose = self._config.seed, f"{self._config.evaluate_on} episodes"
+        episodes = [
+            (task, derive_seed(seed, purpose, task, number) % SEED_RANGE)
+            for task in range(self.nb_tasks)
+            for number in range(self._setting.test_episodes_per_task)[:subset]
+        ]
+        # Shuffled, so that a lane's position does not give its task away.
+        episodes = [episodes[i] for i in numpy_generator(seed, "lanes").permutation(len(episodes))]
+        count = min(len(episodes), MOST_EVALUATION_LANES)
+        return [episodes[lane::count] for lane in range(count)]
+
+    def evaluate(self, predict: Predictor, subset: int | None) -> list[Metrics]:
+        # Taking the first episodes to finish would favour short ones, hence the quotas.
+        quotas = self._quotas(subset)
+        metrics: list[Metrics] = [EpisodeMetrics()] * self.nb_tasks
+        with closing(Lanes(self._tasks, len(quotas))) as lanes:
+            playing = list(range(len(quotas)))
+            for lane in playing:
+                lanes.reset(lane, *quotas[lane].pop())
+            while playing:
+                _, ended = lanes.step(predict(lanes.observations()), playing)
+                for lane in ended:
+                    metrics[lanes.task_of_lane[lane]] += lanes.episode(lane)
+                    if quotas[lane]:
+                        lanes.reset(lane, *quotas[lane].pop())
+                    else:
+                        playing.remove(lane)
+                lanes.refuse_endless_episodes()
+        return metrics
+
+    def describe_tasks(self) -> list[dict[str, Any]]:
+        return [self._tasks.describe(task) for task in range(self.nb_tasks)]

@@ -1,0 +1,141 @@
+"""Streams of environment steps, for training and for validation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.metrics import EpisodeMetrics
+from sequoia_like.core.seeding import derive_seed
+from sequoia_like.settings.rl.lanes import LONGEST_UNLIMITED_EPISODE, Lanes
+from sequoia_like.settings.rl.tasks import TaskSet
+from sequoia_like.settings.source import Stream
+
+# Some environments pass their seed on to code that takes 32 bits.
+SEED_RANGE = 2**31
+
+
+class _LaneStream(Stream):
+    def __init__(self, tasks: TaskSet, num_envs: int) -> None:
+        self.batch_size = num_envs
+        self._tasks = tasks
+        self._lanes = Lanes(tasks, num_envs)
+
+    def boundaries_passed(self) -> int:
+        return 0
+
+    def request(self) -> tuple[Observations, None]:
+        return self._lanes.observations(), None
+
+    def _step(self, actions: Tensor) -> tuple[Rewards, list[int]]:
+        self.position += 1
+        self.steps += self.batch_size
+        return self._lanes.step(actions, range(self.batch_size))
+
+    def close(self) -> None:
+        self._lanes.close()
+
+
+class TrainingStream(_LaneStream):
+    """Visits follow one another; a lane takes up a new task when its episode ends.
+
+    In a drifting stream each visit is pure at its middle. Between two middles, physics are
+    interpolated at every step; other tasks are drawn for each episode with a sliding probability.
+    """
+
+    def __init__(
+        self,
+        tasks: TaskSet,
+        visits: Sequence[int | None],
+        drifts: bool,
+        steps_per_visit: int,
+        num_envs: int,
+        seed: int,
+    ) -> None:
+        super().__init__(tasks, num_envs)
+        self._visits = visits
+        self._drifts = drifts
+        self._steps_per_visit = steps_per_visit
+        self._length = len(visits) * steps_per_visit // num_envs
+        self._rng = np.random.default_rng(seed)
+        self.budget = self._length * num_envs
+        self.online = EpisodeMetrics()
+        for lane in range(num_envs):
+            self._reset(lane)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def boundaries_passed(self) -> int:
+        return min(self.steps // self._steps_per_visit, len(self._visits) - 1)
+
+    def _blend(self) -> tuple[int, int, float]:
+        """The two tasks between which the stream is drifting, and the second one's weight."""
+        last = len(self._visits) - 1
+        time = min(max(self.steps / self._steps_per_visit - 0.5, 0), last)
+        return self._visits[int(time)] or 0, self._visits[min(int(time) + 1, last)] or 0, time % 1
+
+    def _drifted_parameters(self) -> dict[str, float]:
+        if not self._drifts:
+            return {}
+        earlier, later, weight = self._blend()
+        start, end = self._tasks.parameters[earlier], self._tasks.parameters[later]
+        return {name: value + weight * (end[name] - value) for name, value in start.items()}
+
+    def _reset(self, lane: int) -> None:
+        task = self._visits[self.boundaries_passed()]
+        if task is None:
+            task = int(self._rng.integers(self._tasks.count))
+        elif self._drifts:
+            earlier, later, weight = self._blend()
+            task = later if self._rng.random() < weight else earlier
+        self._lanes.reset(
+            lane, task, int(self._rng.integers(SEED_RANGE)), self._drifted_parameters()
+        )
+
+    def respond(self, actions: Tensor) -> Rewards:
+        if parameters := self._drifted_parameters():
+            for lane in range(self.batch_size):
+                self._lanes.set_parameters(lane, parameters)
+        rewards, ended = self._step(actions)
+        for lane in ended:
+            self.online = self._lanes.episode(lane) + self.online
+            self._reset(lane)
+        return rewards
+
+
+class ValidationStream(_LaneStream):
+    """Each pass starts the same episodes, and ends when every lane has finished its first."""
+
+    def __init__(self, tasks: TaskSet, task_of_lane: Sequence[int], seed: int) -> None:
+        super().__init__(tasks, len(task_of_lane))
+        self._task_of_lane = task_of_lane
+        self._seed = seed
+        self._unfinished: set[int] = set()
+
+    def __len__(self) -> int:
+        return max(limit or LONGEST_UNLIMITED_EPISODE for limit in self._tasks.time_limits)
+
+    @property
+    def exhausted(self) -> bool:
+        return not self._unfinished
+
+    def _reset(self, lane: int) -> None:
+        seed = derive_seed(self._seed, lane, self.position) % SEED_RANGE
+        self._lanes.reset(lane, self._task_of_lane[lane], seed)
+
+    def begin_pass(self) -> None:
+        self.passes += 1
+        self.position = 0
+        self._unfinished = set(range(self.batch_size))
+        for lane in range(self.batch_size):
+            self._reset(lane)
+
+    def respond(self, actions: Tensor) -> Rewards:
+        rewards, ended = self._step(actions)
+        self._lanes.refuse_endless_episodes()
+        self._unfinished.difference_update(ended)
+        for lane in ended:
+            self._reset(lane)
+        return rewards

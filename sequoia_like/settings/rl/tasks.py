@@ -1,0 +1,101 @@
+"""The tasks of an RL run: which environment, with which physics or permutation."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.seeding import numpy_generator
+from sequoia_like.settings.rl.making import EnvironmentFactory, time_limit
+from sequoia_like.settings.rl.observations import ObservationCodec, as_space, hull
+from sequoia_like.settings.rl.permutations import Permutations
+from sequoia_like.settings.rl.physics import Physics
+
+if TYPE_CHECKING:
+    from sequoia_like.settings.rl.settings import ContinualRLSetting
+
+
+class TaskSet:
+    def __init__(self, setting: ContinualRLSetting, seed: int) -> None:
+        listed = isinstance(setting.dataset, tuple)
+        makers = setting.dataset if isinstance(setting.dataset, tuple) else (setting.dataset,)
+        self.factories = [EnvironmentFactory(maker, setting.max_episode_steps) for maker in makers]
+        with ExitStack() as stack:
+            envs = [stack.enter_context(closing(factory())) for factory in self.factories]
+            self._read_spaces(envs)
+            self.physics = Physics(envs[0].unwrapped)
+            self.time_limits = [time_limit(env) for env in envs]
+
+        schedule = setting.task_schedule
+        self.shift: str | None = None
+        if listed:
+            self.count = setting.task_count(len(makers), "the list of environments")
+        else:
+            self.count = setting.task_count(len(schedule) if schedule else None, "task_schedule")
+            self.shift = setting.shift or (
+                "physics" if schedule or self.physics.drawn else "permute"
+            )
+        # Every task sets the same parameters, so that none is left over from another task.
+        self.parameters = (
+            self._physics_of_tasks(setting, seed) if self.shift == "physics" else [{}] * self.count
+        )
+        self.permutations: Permutations | None = None
+        if self.shift == "permute" and self.count > 1:
+            rng = numpy_generator(seed, "permute")
+            self.permutations = Permutations(self.boxes, self.action_space, self.count, rng)
+            self.boxes = {
+                key: self.permutations.bounds(key, box) for key, box in self.boxes.items()
+            }
+        self.observation_space = as_space(self.boxes)
+
+    def _read_spaces(self, envs: list[gym.Env[Any, Any]]) -> None:
+        self.codecs = [ObservationCodec(env.observation_space) for env in envs]
+        shapes = [{key: box.shape for key, box in codec.boxes.items()} for codec in self.codecs]
+        for task, env in enumerate(envs):
+            if shapes[task] != shapes[0] or env.action_space != envs[0].action_space:
+                raise UserError(
+                    f"All tasks need the same spaces, but task 0 has {envs[0].observation_space} and "
+                    f"{envs[0].action_space}, and task {task} has {env.observation_space} and {env.action_space}."
+                )
+        self.boxes = {key: hull([codec.boxes[key] for codec in self.codecs]) for key in shapes[0]}
+        space = envs[0].action_space
+        if not isinstance(space, Discrete | Box | MultiDiscrete | MultiBinary):
+            raise UserError(
+                f"Actions in {space} cannot be given as a tensor. Wrap the environment."
+            )
+        # Methods count discrete actions from 0.
+        self.first_action = int(space.start) if isinstance(space, Discrete) else 0
+        self.action_space: gym.Space[Any] = (
+            Discrete(int(space.n)) if isinstance(space, Discrete) else space
+        )
+
+    def _physics_of_tasks(self, setting: ContinualRLSetting, seed: int) -> list[dict[str, float]]:
+        if setting.task_schedule:
+            changes = [dict(task) for task in setting.task_schedule]
+            for task in changes:
+                self.physics.check(task)
+        elif self.physics.drawn:
+            draws = (
+                self.physics.draw(numpy_generator(seed, "physics", task))
+                for task in range(1, self.count)
+            )
+            changes = [{}, *draws]
+        else:
+            raise UserError(
+                f"No physics are known for {self.factories[0].name}. Give a task_schedule, or use shift permute."
+            )
+        defaults = {name: self.physics.defaults[name] for task in changes for name in task}
+        return [defaults | task for task in changes]
+
+    def factory_index(self, task: int) -> int:
+        return task if self.shift is None else 0
+
+    def describe(self, task: int) -> dict[str, Any]:
+        described: dict[str, Any] = {"environment": self.factories[self.factory_index(task)].name}
+        if self.shift == "physics":
+            described["parameters"] = self.parameters[task]
+        return described | ({} if self.permutations is None else self.permutations.describe(task))

@@ -1,0 +1,1 @@
+"""Supervised settings: data, its division into tasks, and streams of batches."""

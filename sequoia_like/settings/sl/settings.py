@@ -1,0 +1,96 @@
+"""The seven supervised settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from sequoia_like.core.assumptions import Assumptions
+from sequoia_like.core.config import Config
+from sequoia_like.core.options import Check, Count
+from sequoia_like.settings.base import Setting
+
+if TYPE_CHECKING:
+    from sequoia_like.settings.source import TaskSource
+
+ShareBelowOne = Annotated[float, Check(lambda value: 0 <= value < 1, "at least 0 and below 1")]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ContinualSLSetting(Setting):
+    """One pass over data that drifts smoothly from task to task."""
+
+    name = "continual_sl"
+    assumptions = Assumptions(
+        "sl", "drifts", boundaries_told=False, train_task_labels=False, test_task_labels=False
+    )
+
+    # digits, diabetes, mnist, fashion_mnist, kmnist, cifar10, cifar100, or a folder of IDX files.
+    dataset: Any = "digits"
+    # New classes in each task: one number, or one for each task.
+    increment: Count | tuple[Count, ...] | None = None
+    # The order in which classes arrive: a list of labels, or random. Unset: sorted.
+    class_order: Literal["random"] | tuple[Any, ...] | None = None
+    # How tasks differ. Unset: classes, or permute for regression.
+    shift: Literal["classes", "permute", "rotate"] | None = None
+    # The share of each class's training data that is held out for validation.
+    val_fraction: ShareBelowOne = 0.1
+    # Samples in a training batch.
+    batch_size: Count = 32
+    # Deterministic preprocessing of each batch: flatten, three_channels, or module:callable.
+    transforms: tuple[str | Callable[..., Any], ...] = ()
+    # Withhold labels until the method has sent its predictions, and score those.
+    monitor_training_performance: bool = False
+
+    def make_source(self, config: Config) -> TaskSource:
+        from sequoia_like.settings.sl.source import SupervisedSource
+
+        return SupervisedSource(self, config)
+
+
+class DiscreteTaskAgnosticSLSetting(ContinualSLSetting):
+    """One pass over tasks that switch without notice."""
+
+    name = "discrete_task_agnostic_sl"
+    assumptions = replace(ContinualSLSetting.assumptions, stream="switches")
+
+
+class IncrementalSLSetting(DiscreteTaskAgnosticSLSetting):
+    """One task at a time, without task labels at test time: class-incremental learning."""
+
+    name = "incremental_sl"
+    assumptions = replace(
+        DiscreteTaskAgnosticSLSetting.assumptions, boundaries_told=True, train_task_labels=True
+    )
+
+
+ClassIncrementalSetting = IncrementalSLSetting
+
+
+class DomainIncrementalSLSetting(IncrementalSLSetting):
+    """One task at a time, all in one label space."""
+
+    name = "domain_incremental_sl"
+    assumptions = replace(IncrementalSLSetting.assumptions, shared_label_space=True)
+
+
+class TaskIncrementalSLSetting(IncrementalSLSetting):
+    """One task at a time, with task labels at test time."""
+
+    name = "task_incremental_sl"
+    assumptions = replace(IncrementalSLSetting.assumptions, test_task_labels=True)
+
+
+class TraditionalSLSetting(IncrementalSLSetting):
+    """All tasks mixed, without task labels at test time: joint training."""
+
+    name = "traditional_sl"
+    assumptions = replace(IncrementalSLSetting.assumptions, stream="mixed")
+
+
+class MultiTaskSLSetting(TaskIncrementalSLSetting, TraditionalSLSetting):
+    """All tasks mixed, with task labels at test time."""
+
+    name = "multi_task_sl"
+    assumptions = replace(TraditionalSLSetting.assumptions, test_task_labels=True)

@@ -1,0 +1,92 @@
+"""What the protocol asks of SL data and of RL tasks. Nothing here hides anything."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium.spaces import Space
+from torch import Tensor
+
+from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.metrics import Metrics
+
+# Maps observations, with their true task labels, to checked actions on the CPU.
+Predictor = Callable[[Observations], Tensor]
+
+
+class Stream(ABC):
+    """A cursor over training or validation data."""
+
+    batch_size: int
+    # Batches in SL, environment steps in RL.
+    steps = 0
+    passes = 0
+    # Batches done in this pass.
+    position = 0
+    # The most steps that the stream will give, if it has a limit.
+    budget: int | None = None
+    # The score of the actions sent, where it is monitored.
+    online: Metrics | None = None
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """Batches in a pass."""
+
+    def begin_pass(self) -> None:
+        """A stream with a budget passes once, and ignores this."""
+
+    @property
+    def exhausted(self) -> bool:
+        return self.position >= len(self)
+
+    @abstractmethod
+    def boundaries_passed(self) -> int:
+        """How many hidden boundaries lie before the end of the next batch."""
+
+    @abstractmethod
+    def request(self) -> tuple[Observations, Rewards | None]:
+        """The next batch. Its rewards are None where they have to be earned with `respond`."""
+
+    @abstractmethod
+    def respond(self, actions: Tensor) -> Rewards:
+        """Take the actions for the latest batch."""
+
+    def close(self) -> None:
+        """Release what the stream holds."""
+
+
+class TaskSource(ABC):
+    """The tasks of one run."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    nb_tasks: int
+    batch_size: int
+    # See `Setting.visits`.
+    visits: list[int | None]
+    # Steps in one fit; see `SettingView.budget`.
+    budget: int | None
+    has_validation: bool
+    task_classes: tuple[tuple[int, ...], ...] | None = None
+    labels: list[Any] | None = None
+    # The values chosen for the setting's fields that were left unset.
+    resolved_options: dict[str, Any]
+
+    @abstractmethod
+    def train_stream(self, fit: int) -> Stream:
+        """The data of the `fit`-th call of `Method.fit`."""
+
+    @abstractmethod
+    def valid_stream(self, fit: int) -> Stream:
+        """Held-out data of the same task or tasks."""
+
+    @abstractmethod
+    def evaluate(self, predict: Predictor, subset: int | None) -> list[Metrics]:
+        """Score every task, on all its evaluation data or on a fixed `subset` of it."""
+
+    @abstractmethod
+    def describe_tasks(self) -> list[dict[str, Any]]:
+        """What sets each task apart, for the results."""
+
+    def close(self) -> None:
+        """Release what the source holds."""
