@@ -1,4 +1,4 @@
-"""Every learner is a distribution over actions. These are batches, so they split and merge by row."""
+"""Every learner is a distribution over actions. As batches, they split and merge by row."""
 
 import math
 from abc import ABC, abstractmethod

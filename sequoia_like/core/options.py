@@ -1,10 +1,8 @@
 """Options are dataclass fields. Flags, files and Python arguments all pass through `coerce`."""
 
 import dataclasses
-import functools
 import math
 import numbers
-import operator
 import os
 import pkgutil
 import types
@@ -49,7 +47,6 @@ class _Mismatch(Exception):
     pass
 
 
-@functools.cache
 def option_types(options_class: type) -> dict[str, Any]:
     """The annotation of each option of a dataclass."""
     hints = typing.get_type_hints(options_class, include_extras=True)
@@ -70,7 +67,7 @@ def refuse_unknown(given: Iterable[str], known: Iterable[str], owner: str) -> No
 
 def build(options_class: type[T], values: Mapping[str, Any], owner: str, prefix: str = "") -> T:
     """Make an options dataclass from values that a user gave."""
-    annotations = option_types(options_class)  # type: ignore[arg-type]
+    annotations = option_types(options_class)
     refuse_unknown(values, annotations, owner)
     return options_class(
         **{name: coerce(prefix + name, value, annotations[name]) for name, value in values.items()}
@@ -181,11 +178,11 @@ def _convert_number(value: Any, kind: type) -> Any:
         raise _Mismatch
     try:
         # Whole numbers skip float, which would round a large seed.
-        number = int(value) if isinstance(value, str) and value.isdigit() else value
+        number: Any = int(value) if isinstance(value, str) and value.isdigit() else value
         number = float(number) if isinstance(number, str) else number
     except ValueError:
         raise _Mismatch from None
-    if math.isnan(number) or (kind is int and operator.mod(number, 1) != 0):
+    if math.isnan(number) or (kind is int and number % 1 != 0):
         raise _Mismatch
     return kind(number)
 
@@ -209,7 +206,7 @@ def to_plain(value: Any) -> Any:
     if value is None or isinstance(value, str | bool | int):
         return value
     if isinstance(value, numbers.Real):
-        number = int(value) if isinstance(value, numbers.Integral) else float(value)
+        number: Any = int(value) if isinstance(value, numbers.Integral) else float(value)
         return number if math.isfinite(number) else str(number)
     if isinstance(value, os.PathLike):
         return os.fspath(value)

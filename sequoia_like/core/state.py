@@ -49,8 +49,8 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
-def _batch_types(base: type = Batch) -> dict[str, type]:
-    found = {base.__qualname__: base}
+def _batch_types(base: type[Batch] = Batch) -> dict[str, type]:
+    found: dict[str, type] = {base.__qualname__: base}
     for subclass in base.__subclasses__():
         found |= _batch_types(subclass)
     return found

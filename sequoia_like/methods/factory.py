@@ -51,7 +51,8 @@ class Recipe:
         for part, part_class in strategies:
             if METHODS.accepts(part_class):
                 raise UserError(
-                    f"In {name!r}, {part} is a learner. Only one learner may stand, and it comes first."
+                    f"In {name!r}, {part} is a learner. Only one learner may stand, and it comes "
+                    "first."
                 )
         if len(dict(strategies)) < len(strategies):
             raise UserError(f"{name!r} names a strategy twice.")
@@ -73,7 +74,7 @@ class Recipe:
             if owner not in own:
                 raise UnknownOption(f"{key} has no effect: {self.name} has no strategy {owner!r}.")
             own[owner][option] = value
-        made = {}
+        made: dict[str, Any] = {}
         for owner, part_class in {**self.strategies, "": self.learner}.items():
             if inspect.isabstract(part_class):
                 missing = " and ".join(sorted(part_class.__abstractmethods__))
@@ -93,7 +94,7 @@ class Recipe:
 def make_method(name: str, /, **options: Any) -> Method:
     """Build what the command line builds: `make_method("a2c+ewc", ewc={"coefficient": 100})`."""
     recipe = Recipe.parse(name)
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in options.items():
         if isinstance(value, Mapping) and key in (*recipe.strategies, *STRATEGIES.names()):
             flat |= {f"{key}.{option}": item for option, item in value.items()}

@@ -79,5 +79,6 @@ def load_plugins() -> None:
                     registry.add(loaded, entry.name)
             except (Exception, SystemExit) as error:
                 warn(
-                    f"Skipping the plugin {entry.name!r} ({entry.value}): {type(error).__name__}: {error}"
+                    f"Skipping the plugin {entry.name!r} ({entry.value}): "
+                    f"{type(error).__name__}: {error}"
                 )

@@ -179,5 +179,5 @@ class _Run:
         options = option_values(self.setting) | self.source.resolved_options | run
         resolved = {"setting": self.setting.name, "method": self.method.name, **options}
         for name, value in self.method.effective_options().items():
-            resolved[f"{self.method.name}.{name}" if name in options else name] = value
+            resolved[f"method.{name}" if name in options else name] = value
         return to_plain(resolved)

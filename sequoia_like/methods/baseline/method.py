@@ -159,7 +159,7 @@ class BaselineMethod(DrivenMethod):
     def _unused_model_options(self, setting: SettingView, multihead: bool) -> dict[str, str]:
         known = {**option_types(self.HParams), **option_types(self.head_class.HParams)}
         unused = {
-            name: f"with a {self.head_class.__name__}" for name in self.given if name not in known
+            name: f"with {self.head_class.__name__}" for name in self.given if name not in known
         }
         unused |= self.head_class.unused_options(self.head_hparams, multihead)
         if self.fixed_head is not None:

@@ -84,9 +84,8 @@ class MultiHead(nn.Module):
         """Each head's loss, weighted by its share of the rows."""
         losses = []
         for task, rows in self.groups(forward_pass.observations):
-            loss = self[task].get_loss(
-                *(select(batch, rows) for batch in (forward_pass, actions, rewards))
-            )  # type: ignore[arg-type]
+            parts = select(forward_pass, rows), select(actions, rows), select(rewards, rows)
+            loss = self[task].get_loss(*parts)
             losses.append(loss if rows is None else loss * (len(rows) / forward_pass.batch_size))
         return sum(losses[1:], losses[0])
 

@@ -49,7 +49,7 @@ class Collector(Feed):
         self, env: Environment, learner: Learner, cut: Cut, generator: torch.Generator
     ) -> None:
         self._env, self._learner, self._cut, self._generator = env, learner, cut, generator
-        self._batches, self._length = iter(env), len(env)
+        self._batches, self._length = iter(env), len(env) - env.steps // env.batch_size
         self._steps: deque[tuple[Observations, Actions, Rewards]] = deque()
         self._episodes = EpisodeCounter(env.batch_size)
         self.usage = GradientUsageMetric()

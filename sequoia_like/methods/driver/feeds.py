@@ -51,13 +51,17 @@ class SupervisedFeed(Feed):
         self._given = 0
         self._batches: Iterator[Any] = iter(())
 
-    def next_portion(self) -> Portion:
+    def next_portion(self) -> Portion | None:
         if self._given % self.epoch_length == 0:
             self._batches = iter(self._env)
-        observations, rewards = next(self._batches)
+        self._given += 1
+        # Lightning takes a StopIteration for the end of an epoch, and would start the next.
+        batch = next(self._batches, None)
+        if batch is None:
+            return None
+        observations, rewards = batch
         if rewards is None:
             rewards = self._env.send(self._predict(observations))
-        self._given += 1
         return Portion(Rows(observations, rewards), is_new=self._given <= self.epoch_length)
 
     @property

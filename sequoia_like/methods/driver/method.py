@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from gymnasium.spaces import Space
 
-from sequoia_like.core.batch import Actions, Observations
+from sequoia_like.core.batch import Actions, Observations, tensors_of
 from sequoia_like.core.environment import Environment
-from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.errors import TrainingDiverged, UserError, warn
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.method import Method
 from sequoia_like.core.metrics import GradientUsageMetric
@@ -110,7 +110,8 @@ class DrivenMethod(Method, Stateful):
         if type(strategy).wrap_encoder is not Strategy.wrap_encoder:
             if not setting.assumptions.test_task_labels:
                 raise UserError(
-                    f"{strategy.name} runs the encoder per task, which needs task labels at test time."
+                    f"{strategy.name} runs the encoder per task, which needs task labels at test "
+                    "time."
                 )
             self.model.encoder_wrappers.append(strategy.wrap_encoder)
 
@@ -150,7 +151,8 @@ class DrivenMethod(Method, Stateful):
             self._count_usage(feed.usage)
         if self.updater.updates == updates_before:
             warn(
-                "No episode finished within the budget, so nothing was learned. Set max_steps_between_updates."
+                "No episode finished within the budget, so nothing was learned. Set "
+                "max_steps_between_updates."
             )
         elif self.setting.assumptions.boundaries_told:
             for strategy in self.strategies:
@@ -199,6 +201,9 @@ class DrivenMethod(Method, Stateful):
         """The most likely actions, unless a strategy has others. It changes no state."""
         with evaluating(self.model), torch.no_grad():
             forward_pass = self.model(observations.to(self.model.device))
+            # The argmax of NaN is a class like any other, and would be scored.
+            if not all(tensor.isfinite().all() for tensor in tensors_of(forward_pass.actions)):
+                raise TrainingDiverged("The model's outputs are NaN or infinite.")
             for strategy in reversed(self.strategies):
                 if (actions := strategy.replace_prediction(forward_pass)) is not None:
                     return actions

@@ -37,7 +37,7 @@ def is_built_in(optimizer: Any) -> bool:
 
 
 def options_left_to_factory(optimizer: Any, given: Any) -> list[str]:
-    """A user's factory keeps its own values, but for those that the user set or that it requires."""
+    """A user's factory is passed only the values that the user set, or that it requires."""
     if is_built_in(optimizer):
         return []
     parameters = inspect.signature(look_up("optimizer", optimizer, {})).parameters

@@ -62,7 +62,7 @@ class Session:
             self.after_portion(portion)
             outputs = {"loss": loss.loss, "losses": loss}
             self._portions += 1
-            every = learner.trainer.log_every_n_steps
+            every = learner.trainer.log_every_n_steps  # type: ignore[attr-defined]
             if every and self._portions % every == 0:
                 self._log(loss)
         if self._done >= 1:

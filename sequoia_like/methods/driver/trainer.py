@@ -99,7 +99,8 @@ class TrainerFactory:
             raise UserError("trainer_options ask for several processes, but a run uses one.")
         if trial.strategy.root_device != device:
             raise UserError(
-                f"trainer_options choose {trial.strategy.root_device}, but the option device is {device}."
+                f"trainer_options choose {trial.strategy.root_device}, but the option device is "
+                f"{device}."
             )
         if trial.precision not in ("32-true", "16-mixed", "bf16-mixed"):
             raise UserError(f"precision must be 32, 16-mixed or bf16-mixed, not {trial.precision}.")

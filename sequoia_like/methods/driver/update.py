@@ -50,7 +50,8 @@ class Updater(Stateful):
             parameter.grad = None
         self.learner.take_idle_parameters()
         self.learner.observe(rows)
-        total, steps, start = Loss("train"), [], 0
+        total, start = Loss("train"), 0
+        steps: list[Step] = []
         for size in sizes or [rows.batch_size]:
             step, loss = self._step_and_loss(rows[start : start + size] if sizes else rows, is_new)
             loss *= size / rows.batch_size
@@ -125,6 +126,7 @@ class Updater(Stateful):
             if key.endswith("/loss") and not math.isfinite(value)
         ]
         raise TrainingDiverged(
-            f"{max(bad, key=lambda key: key.count('/'))} is not finite at update {self.updates + 1}. "
+            f"{max(bad, key=lambda key: key.count('/'))} is not finite at update "
+            f"{self.updates + 1}. "
             "Try a lower learning_rate or coefficient."
         )

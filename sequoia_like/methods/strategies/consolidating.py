@@ -1,21 +1,24 @@
 """The base of strategies that act at a task's end, and every so often where none is told."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from sequoia_like.core.errors import UserError, warn
-from sequoia_like.core.options import Count
+from sequoia_like.core.options import Check
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.strategy import Strategy
 
 # Not derived from the number of tasks, which would find the hidden boundaries.
 _DEFAULT_PARTS = 8
+# Anchored anew after every step, a penalty never has a gradient.
+Period = Annotated[int, Check(lambda steps: steps >= 2, "a whole number, 2 or more")]
 
 
 class Consolidating(Strategy):
     @dataclass
     class HParams:
         # Steps between consolidations where boundaries are hidden. Unset: an eighth of the stream.
-        consolidate_every: Count | None = None
+        consolidate_every: Period | None = None
 
     def unused_options(self, setting: SettingView) -> dict[str, str]:
         return (
@@ -35,8 +38,9 @@ class Consolidating(Strategy):
         every = self.hparams.consolidate_every
         if every is not None and every >= setting.budget:
             raise UserError(
-                f"{self.name}.consolidate_every {every} has no effect in a stream of {setting.budget} steps."
+                f"{self.name}.consolidate_every {every} has no effect in a stream of "
+                f"{setting.budget} steps."
             )
         self.task_length = self.hparams.consolidate_every = every or max(
-            1, setting.budget // _DEFAULT_PARTS
+            2, setting.budget // _DEFAULT_PARTS
         )

@@ -40,7 +40,8 @@ class ER(Strategy):
         for option, value in (("fill", "task_end"), ("weighting", "by_task")):
             if getattr(options, option) == value and not setting.assumptions.fit_per_task:
                 raise UserError(
-                    f"{self.name}.{option} {value} needs task boundaries, and {setting.name} tells none."
+                    f"{self.name}.{option} {value} needs task boundaries, and {setting.name} "
+                    "tells none."
                 )
         if options.buffer == "balanced" and not setting.is_classification:
             raise UserError(f"{self.name}.buffer balanced needs classes, but this is regression.")

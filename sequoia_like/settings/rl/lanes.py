@@ -76,7 +76,7 @@ class Lanes:
         return actions.astype(space.dtype)
 
     def step(self, actions: Tensor, lanes: Iterable[int]) -> tuple[Rewards, list[int]]:
-        """Step some lanes; the others keep their row. Returns the lanes whose episode ended, too."""
+        """Step some lanes; the others keep their row. Also returns the lanes that ended."""
         native = self._native_actions(actions.numpy())
         rewards = np.zeros(self.count)
         terminated, truncated, success = np.zeros((3, self.count), dtype=bool)

@@ -28,7 +28,8 @@ class EnvironmentFactory:
         env = self._maker()
         if not isinstance(env, gym.Env):
             raise UserError(
-                f"The dataset function {self.name} must return a Gymnasium environment, not {env!r}."
+                f"The dataset function {self.name} must return a Gymnasium environment, not "
+                f"{env!r}."
             )
         if id(env.unwrapped) in self._made:
             raise UserError(
@@ -40,7 +41,8 @@ class EnvironmentFactory:
         own_limit = time_limit(env)
         if own_limit is not None and own_limit < self._limit:
             raise UserError(
-                f"max_episode_steps {self._limit} has no effect: {self.name} sets a limit of {own_limit} itself."
+                f"max_episode_steps {self._limit} has no effect: {self.name} sets a limit of "
+                f"{own_limit} itself."
             )
         return gym.wrappers.TimeLimit(env, self._limit)
 

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 
 class TaskSet:
+    # The space of each part of an observation, as a method sees it.
+    boxes: dict[str | None, Box]
+
     def __init__(self, setting: ContinualRLSetting, seed: int) -> None:
         listed = isinstance(setting.dataset, tuple)
         makers = setting.dataset if isinstance(setting.dataset, tuple) else (setting.dataset,)
@@ -58,8 +61,10 @@ class TaskSet:
         for task, env in enumerate(envs):
             if shapes[task] != shapes[0] or env.action_space != envs[0].action_space:
                 raise UserError(
-                    f"All tasks need the same spaces, but task 0 has {envs[0].observation_space} and "
-                    f"{envs[0].action_space}, and task {task} has {env.observation_space} and {env.action_space}."
+                    f"All tasks need the same spaces, but task 0 has {envs[0].observation_space} "
+                    "and "
+                    f"{envs[0].action_space}, and task {task} has {env.observation_space} and "
+                    f"{env.action_space}."
                 )
         self.boxes = {key: hull([codec.boxes[key] for codec in self.codecs]) for key in shapes[0]}
         space = envs[0].action_space
@@ -86,7 +91,8 @@ class TaskSet:
             changes = [{}, *draws]
         else:
             raise UserError(
-                f"No physics are known for {self.factories[0].name}. Give a task_schedule, or use shift permute."
+                f"No physics are known for {self.factories[0].name}. Give a task_schedule, or "
+                "use shift permute."
             )
         defaults = {name: self.physics.defaults[name] for task in changes for name in task}
         return [defaults | task for task in changes]

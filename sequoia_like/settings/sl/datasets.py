@@ -81,7 +81,8 @@ def load_dataset(dataset: Any, data_dir: Path) -> LabelledData:
                 f"The dataset {path} is a file. Give the folder that holds the IDX files."
             )
         raise UserError(
-            f"The dataset {str(dataset)!r} is neither a folder nor a built-in name. {suggest(dataset, DATASETS)}"
+            f"The dataset {str(dataset)!r} is neither a folder nor a built-in name. "
+            f"{suggest(dataset, DATASETS)}"
         )
     if isinstance(dataset, tuple | list) and len(dataset) == 4:
         return LabelledData.from_arrays(*dataset)

@@ -68,9 +68,8 @@ class SupervisedSource(TaskSource):
         in_unit_range = data.pixel_max and all(
             isinstance(t, str) and ":" not in t for t in setting.transforms
         )
-        self.observation_space = Box(
-            *((0, 1) if in_unit_range else (-np.inf, np.inf)), tuple(shape)
-        )
+        low, high = (0.0, 1.0) if in_unit_range else (-np.inf, np.inf)
+        self.observation_space = Box(low, high, tuple(shape))
 
         samples = sum(len(self._of_visit(self._train, visit)) for visit in self.visits)
         self.budget = (

@@ -45,7 +45,8 @@ def explicit_increments(increment: int | Sequence[int], n_classes: int) -> list[
     if isinstance(increment, int):
         if n_classes % increment:
             raise UserError(
-                f"increment {increment} does not divide the {n_classes} classes. Give one increment for each task."
+                f"increment {increment} does not divide the {n_classes} classes. Give one "
+                "increment for each task."
             )
         return [increment] * (n_classes // increment)
     if sum(increment) != n_classes:
@@ -59,7 +60,8 @@ def even_increments(nb_tasks: int, n_classes: int) -> list[int]:
     """Where the classes do not divide evenly, the first tasks get one more."""
     if nb_tasks > n_classes:
         raise UserError(
-            f"{n_classes} classes cannot make {nb_tasks} tasks. Lower nb_tasks, or use shift permute."
+            f"{n_classes} classes cannot make {nb_tasks} tasks. Lower nb_tasks, or use shift "
+            "permute."
         )
     return [len(part) for part in np.array_split(np.arange(n_classes), nb_tasks)]
 

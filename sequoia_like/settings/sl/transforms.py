@@ -35,7 +35,8 @@ def checked_transforms(
             result, again, alone = (function(x.clone()) for x in (probe, probe, probe[:1]))
         except Exception as error:
             raise UserError(
-                f"The transform {transform!r} fails on a float batch of shape {tuple(probe.shape)}: {error}"
+                f"The transform {transform!r} fails on a float batch of shape "
+                f"{tuple(probe.shape)}: {error}"
             ) from error
         if not isinstance(result, Tensor) or result.shape[:1] != probe.shape[:1]:
             raise UserError(

@@ -55,7 +55,7 @@ class OutputHead(nn.Module, ABC):
     def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
         super().__init__()
         self.spec = spec
-        self.hparams = hparams or self.HParams()
+        self.hparams: Any = hparams or self.HParams()
         if isinstance(spec.action_space, Box):
             centre, radius = centre_and_radius(spec.action_space)
             self.register_buffer("centre", torch.tensor(centre).flatten())

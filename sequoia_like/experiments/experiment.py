@@ -1,0 +1,141 @@
+"""Merging defaults, a preset, a config file and flags into one run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sequoia_like.core.config import Config
+from sequoia_like.core.errors import UnknownOption, UserError, suggest
+from sequoia_like.core.method import Method
+from sequoia_like.experiments.config_files import read_options
+from sequoia_like.experiments.option_table import LEARNER_PREFIX, option_table
+from sequoia_like.experiments.presets import Preset, load_preset
+from sequoia_like.methods.factory import Recipe
+from sequoia_like.methods.registry import STRATEGIES
+from sequoia_like.settings import SETTINGS, Setting, get_setting
+
+if TYPE_CHECKING:
+    from sequoia_like.core.results import Results
+
+
+@dataclass(frozen=True)
+class Experiment:
+    setting: Setting
+    method: Method
+    config: Config
+
+    def run(self) -> Results:
+        return self.setting.apply(self.method, self.config)
+
+
+class Choices:
+    """What has been asked for, not yet checked. Precedence: preset < config file < `options`."""
+
+    def __init__(self, options: Mapping[str, Any], default_method: str | None = "baseline") -> None:
+        options = dict(options)
+        file = options.pop("config", None)
+        from_file = {} if file is None else read_options(Path(file))
+        chosen = from_file | options
+        preset = (
+            Preset("", {}, {})
+            if chosen.get("preset") is None
+            else load_preset(str(chosen["preset"]))
+        )
+        chosen = preset.options | chosen
+        setting, method = chosen.get("setting"), chosen.get("method", default_method)
+        self.setting = None if setting is None else get_setting(str(setting))
+        self.recipe = None if method is None else Recipe.parse(str(method))
+
+        self.user_options = self._flattened(from_file) | self._flattened(options)
+        self.preset_options = self._flattened(preset.options)
+        if self.recipe is not None:
+            for name in (self.recipe.learner_name, *self.recipe.strategies, self.recipe.name):
+                self.preset_options |= self._flattened(preset.methods.get(name, {}))
+        self.table = option_table(
+            self.setting, self.recipe, self.preset_options | self.user_options
+        )
+
+    def _flattened(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """`ewc: {coefficient: 1}` becomes `ewc.coefficient: 1`."""
+        strategies = {*STRATEGIES.names(), *(self.recipe.strategies if self.recipe else ())}
+        flat: dict[str, Any] = {}
+        for name, value in options.items():
+            is_section = name in strategies and isinstance(value, Mapping)
+            entries = (
+                {f"{name}.{key}": item for key, item in value.items()}
+                if is_section
+                else {name: value}
+            )
+            for twice in entries.keys() & flat.keys():
+                raise UserError(f"{twice} is given twice.")
+            flat |= entries
+        return {
+            name: value
+            for name, value in flat.items()
+            if name not in ("preset", "setting", "method")
+        }
+
+    def unknown_option(self, name: str, prefix: str = "") -> UnknownOption:
+        known = [prefix + option for option in (*self.table, "setting", "method", "preset")]
+        unknown = UnknownOption(f"Unknown option {prefix}{name}. {suggest(prefix + name, known)}")
+        if self.recipe is None:
+            return unknown
+        owner = name.rpartition(".")[0]
+        if owner in STRATEGIES.names() and owner not in self.recipe.strategies:
+            return UnknownOption(
+                f"{prefix}{name} has no effect: {self.recipe.name} does not use {owner}."
+            )
+        elsewhere = (
+            option_table(setting, self.recipe, {}) for setting in (None, *SETTINGS.values())
+        )
+        if any(name in table for table in elsewhere):
+            return UnknownOption(
+                f"{prefix}{name} has no effect with {self.recipe.name} on "
+                f"{self._require_setting().name}."
+            )
+        return unknown
+
+    def _require_setting(self) -> type[Setting]:
+        if self.setting is None:
+            raise UserError(
+                f"Choose a setting or a preset. The settings are: {', '.join(SETTINGS)}."
+            )
+        return self.setting
+
+    def build(self) -> Experiment:
+        setting, recipe = self._require_setting(), self.recipe
+        if recipe is None:
+            raise UserError("method has no value.")
+        if reason := recipe.why_not_applicable(setting):
+            raise UserError(f"{recipe.name} does not apply to {setting.name}: {reason}.")
+        for name in self.user_options:
+            if name not in self.table:
+                raise self.unknown_option(name)
+        # A preset serves many methods, so it may hold options that this one lacks.
+        options = {
+            k: v for k, v in (self.preset_options | self.user_options).items() if k in self.table
+        }
+
+        def owned_by(owner: str) -> dict[str, Any]:
+            return {
+                name: options.pop(name) for name in list(options) if self.table[name].owner == owner
+            }
+
+        config, made_setting = Config(**owned_by("run")), setting(**owned_by("setting"))
+        method = recipe.build(
+            {name.removeprefix(LEARNER_PREFIX): value for name, value in options.items()},
+            from_preset=[
+                name.removeprefix(LEARNER_PREFIX)
+                for name in options
+                if name not in self.user_options
+            ],
+        )
+        return Experiment(made_setting, method, config)
+
+
+def make_experiment(**options: Any) -> Experiment:
+    """What the command line runs: `make_experiment(preset="cartpole_conflict", seed=1)`."""
+    return Choices(options).build()

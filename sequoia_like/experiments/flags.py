@@ -1,0 +1,78 @@
+"""Options as flags. A flag's help is the comment above its dataclass field."""
+
+import argparse
+import dataclasses
+import typing
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from simple_parsing import ArgumentParser
+from simple_parsing.docstring import get_attribute_docstring
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.options import alternatives, is_sequence
+from sequoia_like.experiments.config_files import parse_yaml
+from sequoia_like.experiments.option_table import Option
+
+
+class Parser(ArgumentParser):
+    """Its result holds only the flags that were given, so that files can supply the rest."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(
+            add_help=False,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            **arguments,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}.")
+
+    def add_options(
+        self, title: str, options: Mapping[str, Option], defaults: Mapping[str, Any]
+    ) -> None:
+        group = self.add_argument_group(title)
+        for name, option in options.items():
+            members = alternatives(option.annotation)
+            shape: dict[str, Any] = {"metavar": "VALUE"}
+            if bool in members:
+                shape = {"nargs": "?", "const": True, "metavar": "BOOL"}
+            elif any(map(is_sequence, members)):
+                shape["nargs"] = "*"
+            text = describe_option(option, defaults.get(name, option.default))
+            group.add_argument(f"--{name}", dest=name, help=text.replace("%", "%%"), **shape)
+
+
+def shown_value(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return " ".join(map(shown_value, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def describe_option(option: Option, default: Any) -> str:
+    field = option.field
+    text = (
+        field.metadata.get("help")
+        or field.metadata.get("custom_args", {}).get("help")
+        or get_attribute_docstring(option.declared_in, field.name).help_string
+    )
+    text = " ".join(text.split())
+    has_default = (
+        default is not None and default is not dataclasses.MISSING and shown_value(default)
+    )
+    return f"{text} (default: {shown_value(default)})".strip() if has_default else text
+
+
+def _holds_mapping(annotation: Any) -> bool:
+    is_mapping = (typing.get_origin(annotation) or annotation) in (dict, Mapping)
+    return is_mapping or any(map(_holds_mapping, typing.get_args(annotation)))
+
+
+def flag_value(name: str, option: Option, typed: Any) -> Any:
+    """Mappings are typed as YAML. Everything else stays text until its option converts it."""
+    if isinstance(typed, list):
+        values = [flag_value(name, option, item) for item in typed]
+        return values[0] if len(values) == 1 else values
+    return parse_yaml(typed, f"--{name}") if _holds_mapping(option.annotation) else typed

@@ -1,0 +1,145 @@
+"""What `sequoia-like info` prints. The overview imports torch only if a plugin does."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import yaml
+from rich.console import RenderableType
+
+from sequoia_like.core.assumptions import Needs
+from sequoia_like.core.errors import UserError, suggest
+from sequoia_like.core.tables import render, table
+from sequoia_like.experiments.flags import describe_option
+from sequoia_like.experiments.option_table import Option, option_table
+from sequoia_like.experiments.presets import load_preset, preset_names
+from sequoia_like.methods.factory import Recipe
+from sequoia_like.methods.registry import METHODS, STRATEGIES, Registry, load_plugins
+from sequoia_like.settings import ALIASES, SETTINGS, Setting, get_setting
+
+# Gives the reason why something does not apply to a setting, or None.
+Refusal = Callable[[type[Setting]], str | None]
+
+
+def summary_of(cls: type) -> str:
+    return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+
+
+def _refusal(needs: Needs) -> Refusal:
+    return lambda setting: needs.unmet_by(setting.assumptions)
+
+
+def _entries(registry: Registry) -> dict[str, tuple[str, Refusal]]:
+    entries = {
+        name: (entry.summary, _refusal(entry.needs)) for name, entry in registry.built_in.items()
+    }
+    for name, cls in sorted(registry.added.items()):
+        entries[name] = (
+            summary_of(cls),
+            cls.why_not_applicable if registry is METHODS else _refusal(cls.needs),
+        )
+    return entries
+
+
+def _yes_no(flag: bool) -> str:
+    return "yes" if flag else "no"
+
+
+def _settings_table(settings: Iterable[type[Setting]]) -> RenderableType:
+    rows = []
+    for setting in settings:
+        told = setting.assumptions
+        boundaries = "-" if told.stream == "mixed" else _yes_no(told.boundaries_told)
+        labels = f"{_yes_no(told.train_task_labels)} / {_yes_no(told.test_task_labels)}"
+        rows.append([setting.name, told.stream, boundaries, labels])
+    return table(["setting", "stream", "boundaries told", "task labels: train / test"], rows)
+
+
+def _where(refusal: Refusal) -> str:
+    names = [name for name, setting in SETTINGS.items() if refusal(setting) is None]
+    for label, suffix in (("all settings", ""), ("all SL", "_sl"), ("all RL", "_rl")):
+        group = [name for name in SETTINGS if name.endswith(suffix)]
+        if set(group) <= set(names):
+            names = [label, *(name for name in names if name not in group)]
+    return ", ".join(names) or "none"
+
+
+def overview() -> str:
+    load_plugins()
+    parts = [_settings_table(SETTINGS.values())]
+    for title, registry in (("method", METHODS), ("strategy", STRATEGIES)):
+        rows = [
+            [name, summary, _where(refusal)]
+            for name, (summary, refusal) in _entries(registry).items()
+        ]
+        parts.append(table([title, "what it is", "applies to"], rows))
+    parts.append(
+        table(
+            ["preset", "what it is"],
+            [[name, load_preset(name).description] for name in preset_names()],
+        )
+    )
+    return render(
+        [*parts, "Combine with +, as in a2c+ewc. For options and details: sequoia-like info NAME"]
+    )
+
+
+def _options_table(options: dict[str, Option]) -> RenderableType:
+    return table(
+        ["option", "meaning"],
+        [[f"--{name}", describe_option(o, o.default)] for name, o in options.items()],
+    )
+
+
+def _about_setting(setting: type[Setting]) -> list[Any]:
+    load_plugins()
+    entries = _entries(METHODS) | _entries(STRATEGIES)
+    applicable = [name for name, (_, refusal) in entries.items() if refusal(setting) is None]
+    options = {
+        name: o for name, o in option_table(setting, None, {}).items() if o.owner == "setting"
+    }
+    return [
+        f"{setting.__name__}: {summary_of(setting)}",
+        _settings_table([setting]),
+        f"Methods and strategies that apply: {', '.join(applicable)}",
+        _options_table(options),
+    ]
+
+
+def _about_method(recipe: Recipe) -> list[Any]:
+    parts = {recipe.learner_name: recipe.learner, **recipe.strategies}
+    named = recipe.name.split("+")
+    owners = {*recipe.strategies, *(["learner"] if len(named) == len(parts) else [])}
+    reasons = {name: recipe.why_not_applicable(setting) for name, setting in SETTINGS.items()}
+    # Options and defaults can depend on the setting; these are for the first one that applies.
+    example = next((SETTINGS[name] for name, reason in reasons.items() if reason is None), None)
+    options = {
+        name: o for name, o in option_table(example, recipe, {}).items() if o.owner in owners
+    }
+    return [
+        "\n".join(f"{name}: {summary_of(cls)}" for name, cls in parts.items()),
+        table(
+            ["setting", "applies"],
+            [[name, f"no: {why}" if why else "yes"] for name, why in reasons.items()],
+        ),
+        _options_table(options) if options else "It has no options.",
+        f"For the options in one setting: sequoia-like --setting NAME --method {recipe.name} "
+        "--help",
+    ]
+
+
+def about(name: str) -> str:
+    """A setting, a preset, a method, a strategy or a combination."""
+    if name in SETTINGS | ALIASES:
+        return render(_about_setting(get_setting(name)))
+    if name in preset_names():
+        preset = load_preset(name)
+        options = yaml.safe_dump(preset.options | {"methods": preset.methods}, sort_keys=False)
+        return render([preset.description, options])
+    load_plugins()
+    methods = METHODS.names() + STRATEGIES.names()
+    if name not in methods and not set(name) & set("+:"):
+        raise UserError(
+            f"Nothing is named {name!r}. {suggest(name, [*SETTINGS, *methods, *preset_names()])}"
+        )
+    return render(_about_method(Recipe.parse(name)))

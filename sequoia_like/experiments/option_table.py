@@ -1,0 +1,60 @@
+"""The options of a setting and a method, under the names that flags and files use."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sequoia_like.core.config import Config
+from sequoia_like.core.options import option_types
+from sequoia_like.methods.factory import Recipe
+from sequoia_like.settings import Setting
+
+# Stands before a learner's option whose own name the setting or the run has taken.
+LEARNER_PREFIX = "method."
+
+
+@dataclass(frozen=True)
+class Option:
+    # "run", "setting", "learner", or a strategy's name.
+    owner: str
+    declared_in: type
+    field: dataclasses.Field[Any]
+    default: Any
+
+    @property
+    def annotation(self) -> Any:
+        return option_types(self.declared_in)[self.field.name]
+
+
+def _options_of(owner: str, group: type, defaults: Mapping[str, Any]) -> Iterator[Option]:
+    for field in dataclasses.fields(group):
+        default = (
+            field.default
+            if field.default_factory is dataclasses.MISSING
+            else field.default_factory()
+        )
+        yield Option(owner, group, field, defaults.get(field.name, default))
+
+
+def option_table(
+    setting: type[Setting] | None, recipe: Recipe | None, given: Mapping[str, Any]
+) -> dict[str, Option]:
+    """`given` matters because one option, such as the head, can bring others."""
+    table = {option.field.name: option for option in _options_of("run", Config, {})}
+    if setting is not None:
+        table |= {option.field.name: option for option in _options_of("setting", setting, {})}
+    if recipe is not None:
+        taken = {*table, "setting", "method", "preset", "config", "help"}
+        kind = None if setting is None else setting.assumptions.kind
+        defaults = recipe.learner.option_defaults(kind, given)
+        for group in recipe.learner.option_groups(kind, given):
+            for option in _options_of("learner", group, defaults):
+                name = option.field.name
+                table.setdefault(LEARNER_PREFIX + name if name in taken else name, option)
+        for owner, strategy in recipe.strategies.items():
+            table |= {
+                f"{owner}.{option.field.name}": option
+                for option in _options_of(owner, strategy.HParams, {})
+            }
+    return table

@@ -1,0 +1,19 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from sequoia_like.methods import registry
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+# The tests run two at a time.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch):
+    """Each test starts from one seed, and what it registers ends with it."""
+    torch.manual_seed(0)
+    for names in (registry.METHODS, registry.STRATEGIES):
+        monkeypatch.setattr(names, "added", {})
+    registry.load_plugins.cache_clear()

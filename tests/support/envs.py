@@ -1,0 +1,61 @@
+"""Environments whose right answers can be worked out by hand."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+
+class Counter(gym.Env):
+    """Counts 0, 1, 2… and ends at `length`. It shows the count and its `tag`."""
+
+    observation_space = Box(0, 1000, (2,))
+    action_space = Discrete(2)
+
+    def __init__(self, length=3, tag=0.0, rewards=None):
+        self.length, self.tag, self._rewards = length, tag, rewards
+
+    def _observation(self):
+        return np.array([self._count, self.tag], dtype=np.float32)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self._count = 0
+        return self._observation(), {}
+
+    def step(self, action):
+        reward = 1.0 if self._rewards is None else self._rewards[self._count]
+        self._count += 1
+        return self._observation(), reward, self._count >= self.length, False, {"tag": self.tag}
+
+
+def counters(*lengths):
+    """A task for each length, tagged with its number."""
+    return [partial(Counter, length, tag) for tag, length in enumerate(lengths)]
+
+
+class OneState(gym.Env):
+    """Pays 1 for ever."""
+
+    observation_space = Box(0, 1, (1,))
+    action_space = Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        return np.ones(1, dtype=np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, dtype=np.float32), 1.0, False, False, {}
+
+
+class Bandit(OneState):
+    """One step, which pays more the nearer the action is to `best`."""
+
+    def __init__(self, best, continuous=False):
+        self.best = best
+        self.action_space = Box(2, 6, (1,)) if continuous else Discrete(3)
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        error = abs(float(np.squeeze(action)) - self.best)
+        return np.ones(1, dtype=np.float32), -error, True, False, {"is_success": error < 0.5}

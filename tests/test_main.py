@@ -1,0 +1,151 @@
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sequoia_like.experiments.presets import preset_names
+from sequoia_like.main import main
+from sequoia_like.methods.registry import METHODS, STRATEGIES
+from sequoia_like.settings import SETTINGS
+from tests.support.data import images, write_idx_folder
+
+PROGRAM = [sys.executable, "-m", "sequoia_like.main"]
+
+
+@pytest.fixture
+def run(capsys):
+    def run(line, status=0):
+        assert main(shlex.split(line)) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def test_a_run_prints_its_matrix_and_writes_results_and_plots(run, tmp_path):
+    write_idx_folder(tmp_path / "my data", images())
+    printed = run(
+        f"--setting class_incremental_sl --method er --dataset '{tmp_path}/my data' --increment "
+        "3 1 --class_order 3 1 0 2 "
+        "--er.buffer_size=7 --hidden 8 --monitor_training_performance --seed 5 --output_dir "
+        f"{tmp_path}/run"
+    )
+    stored = json.loads((tmp_path / "run/results.json").read_text())
+    head = {
+        "format": 1,
+        "setting": "incremental_sl",
+        "method": "er",
+        "seed": 5,
+        "objective_name": "accuracy",
+        "lower_is_better": False,
+    }
+    assert head.items() <= stored.items() and set(stored["seconds"]) == {"train", "eval"}
+    assert stored["labels"] == [3, 1, 0, 2] and stored["config"]["er"]["buffer_size"] == 7
+    assert stored["metrics"]["online"] is not None and stored["metrics"]["anytime"] is None
+    last_row = next(line for line in printed.out.splitlines() if line.startswith("after task 1"))
+    assert last_row.split()[3:] == [f"{score:.4f}" for score in stored["transfer_matrix"][1]]
+    assert (tmp_path / "run/transfer_matrix.png").read_bytes().startswith(
+        b"\x89PNG"
+    ) and not printed.err
+
+
+def test_mappings_and_a_heads_options_can_be_flags(run, tmp_path):
+    run(
+        "--setting incremental_rl --output_head policy --normalize_returns false "
+        "--train_steps_per_task 400 "
+        "--task_schedule '{}' '{masscart: 1e1}' --trainer_options '{log_every_n_steps: 1}' "
+        f"--output_dir {tmp_path}"
+    )
+    stored = json.loads((tmp_path / "results.json").read_text())
+    assert [task["parameters"] for task in stored["tasks"]] == [{"masscart": 1}, {"masscart": 10}]
+    assert stored["config"]["normalize_returns"] is False
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--setting incremental", "Did you mean 'incremental_sl'"),
+        ("--setting incremental_sl --method ewcc", "Did you mean 'ewc'"),
+        ("--setting incremental_sl --max-epochs 1", "Did you mean '--max_epochs'"),
+        ("--setting incremental_sl --max_epoch 1", "Did you mean '--max_epochs'"),
+        ("--setting incremental_sl --max_epochs many", "max_epochs must be"),
+        ("--setting incremental_sl --max_epochs", "expected one argument"),
+        ("--setting incremental_sl --gamma 0.9", "--gamma has no effect"),
+        ("--setting incremental_sl --er.buffer_size 9", "does not use er"),
+        ("--setting incremental_sl --dataset digit", "Did you mean 'digits'"),
+        ("--setting incremental_sl --device tpu", "no device 'tpu'"),
+        ("--setting incremental_sl --seed 1 2", "Unexpected argument '2'"),
+        ("--setting incremental_sl --method a2c", "does not apply"),
+        ("--setting incremental_rl --method er", "er needs a supervised setting"),
+        ("--setting incremental_rl --task_schedule '{gravity: [}'", "Cannot read --task_schedule"),
+        ("--method er", "Choose a setting"),
+        ("--seting incremental_sl", "Did you mean '--setting'"),
+        ("--preset cartpole", "Did you mean 'cartpole_conflict'"),
+        ("--config nowhere.yaml", "Cannot read nowhere.yaml"),
+        ("inf", "Did you mean 'info'"),
+        ("info ewk", "Did you mean 'ewc'"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_one_message(run, line, cause):
+    printed = run(line, status=2)
+    assert cause in printed.err and printed.err.count("\n") == 1 and not printed.out
+
+
+def test_help_shows_the_options_of_the_chosen_pair(run):
+    supervised = " ".join(run("--setting incremental_sl --method er --help").out.split())
+    reinforcement = " ".join(run("--setting incremental_rl --method a2c+ewc -h").out.split())
+    assert "--er.buffer_size VALUE Rows that the buffer holds. (default: 200)" in supervised
+    assert (
+        "--increment" in supervised
+        and "--gamma" not in supervised
+        and "--num_envs" not in supervised
+    )
+    assert all(
+        text in reinforcement
+        for text in ("--gamma", "--num_envs", "--ewc.coefficient", "(default: 64 64)")
+    )
+
+
+def test_info_lists_and_describes_everything(run):
+    names = [*SETTINGS, *METHODS.names(), *STRATEGIES.names(), *preset_names()]
+    assert set(names) <= {line.split()[0] for line in run("info").out.splitlines() if line}
+    assert all(run(f"info {name}").out for name in names)
+    assert "no: er needs a supervised setting" in run("info er+ewc").out
+
+
+def test_help_and_info_need_no_torch():
+    program = """
+import sys
+from sequoia_like.main import main
+main(["--help"]), main(["info"])
+sys.exit("torch" in sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
+
+
+def test_the_script_and_the_module_are_one_program():
+    script = Path(sys.executable).with_name("sequoia-like")
+    outputs = [
+        subprocess.run([*program, "info"], capture_output=True, check=True).stdout
+        for program in ([script], PROGRAM)
+    ]
+    assert outputs[0] == outputs[1] != b""
+
+
+def test_a_terminal_gets_progress_bars_and_a_terminated_run_does_not_exit_with_0():
+    ours, theirs = pty.openpty()
+    arguments = ["--setting", "incremental_sl", "--max_epochs", "500", "--threads", "1"]
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    with subprocess.Popen([*PROGRAM, *arguments], stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        shown = b""
+        while b"task 0 (1 of 5), pass" not in shown:
+            shown += os.read(ours, 4096)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 128 + signal.SIGTERM
+    os.close(ours)
