@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from sequoia_like import __version__
@@ -103,6 +104,8 @@ def _show_warning(message: Warning | str, category: type[Warning], *where: Any) 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    # So that module:name finds a file beside the user, as it does under `python -m`.
+    sys.path.append(str(Path.cwd()))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning  # type: ignore[assignment]

@@ -32,7 +32,8 @@ def test_a_run_prints_its_matrix_and_writes_results_and_plots(run, tmp_path):
     printed = run(
         f"--setting class_incremental_sl --method er --dataset '{tmp_path}/my data' --increment "
         "3 1 --class_order 3 1 0 2 "
-        "--er.buffer_size=7 --hidden 8 --monitor_training_performance --seed 5 --output_dir "
+        "--er.buffer_size=7 --hidden 8 --max_epochs 1 --monitor_training_performance --seed 5 "
+        "--output_dir "
         f"{tmp_path}/run"
     )
     stored = json.loads((tmp_path / "run/results.json").read_text())
@@ -83,6 +84,10 @@ def test_mappings_and_a_heads_options_can_be_flags(run, tmp_path):
         ("--setting incremental_sl --method a2c", "does not apply"),
         ("--setting incremental_rl --method er", "er needs a supervised setting"),
         ("--setting incremental_rl --task_schedule '{gravity: [}'", "Cannot read --task_schedule"),
+        ("--setting incremental_sl --encoder torch.nn:Linear", "Cannot call the encoder"),
+        ("--setting incremental_sl --lr_schedule torch.optim.lr_scheduler:StepLR", "step_size"),
+        ("--setting incremental_sl --trainer_options '{logger: csv}'", "Lightning objects"),
+        ("--setting incremental_sl --trainer_options '{callbacks: [Timer]}'", "Lightning objects"),
         ("--method er", "Choose a setting"),
         ("--seting incremental_sl", "Did you mean '--setting'"),
         ("--preset cartpole", "Did you mean 'cartpole_conflict'"),
@@ -94,6 +99,13 @@ def test_mappings_and_a_heads_options_can_be_flags(run, tmp_path):
 def test_a_mistake_exits_with_2_and_one_message(run, line, cause):
     printed = run(line, status=2)
     assert cause in printed.err and printed.err.count("\n") == 1 and not printed.out
+
+
+def test_a_module_in_the_working_directory_is_found(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path not in ("", ".")])
+    Path("own_encoder.py").write_text("from torch.nn import Flatten as make")
+    assert "objective" in run("--setting continual_sl --encoder own_encoder:make").out
 
 
 def test_help_shows_the_options_of_the_chosen_pair(run):

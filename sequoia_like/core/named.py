@@ -2,7 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -21,9 +22,12 @@ class Configurable:
     name: str
     name_suffix: ClassVar[str] = ""
     hparams: Any = None
-    # The options that were set. Each must have an effect, unless only a preset set it.
+    # The options that were set. Each must have an effect, unless it is among the optional ones:
+    # those of a preset, and those left at their defaults in an `HParams` object.
     given: Mapping[str, Any] = MappingProxyType({})
-    from_preset: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
+    # What `hparams` held when this object last wrote to it.
+    _settled: Mapping[str, Any] = MappingProxyType({})
 
     def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -37,8 +41,30 @@ class Configurable:
             dataclasses.dataclass(cls.HParams)
 
     def __init__(self, hparams: Any = None, **options: Any) -> None:
-        self.given = changed_options(hparams) | options
-        self.hparams = build(self.HParams, self.given, self.name, self.option_prefix())
+        fields = () if hparams is None else dataclasses.fields(hparams)
+        values = {field.name: getattr(hparams, field.name) for field in fields}
+        self.given = values | options
+        untouched = {field.name for field in fields if values[field.name] == field.default}
+        self.optional = frozenset(untouched - options.keys())
+        with self.settling_options():
+            self.hparams = self.checked_hparams(self.given)
+
+    def checked_hparams(self, given: Mapping[str, Any]) -> Any:
+        return build(self.HParams, given, self.name, self.option_prefix())
+
+    @contextmanager
+    def settling_options(self) -> Iterator[None]:
+        """Within this, `hparams` may be rebuilt. The user's edits to it count as given."""
+        edits = {
+            name: getattr(self.hparams, name)
+            for name, value in self._settled.items()
+            if getattr(self.hparams, name) is not value
+        }
+        self.given, self.optional = {**self.given, **edits}, self.optional.difference(edits)
+        try:
+            yield
+        finally:
+            self._settled = {} if self.hparams is None else option_values(self.hparams)
 
     def option_prefix(self) -> str:
         """What stands before an option's name in a flag."""
@@ -47,14 +73,6 @@ class Configurable:
     def without_unused(self, unused: Mapping[str, str]) -> dict[str, Any]:
         """The given options that have an effect. `unused` says of the others why they have none."""
         for name, reason in unused.items():
-            if self.given.get(name) is not None and name not in self.from_preset:
+            if self.given.get(name) is not None and name not in self.optional:
                 raise UserError(f"{self.option_prefix()}{name} has no effect {reason}.")
         return {name: value for name, value in self.given.items() if name not in unused}
-
-
-def changed_options(hparams: Any) -> dict[str, Any]:
-    """The fields of an options object that differ from their defaults."""
-    if hparams is None:
-        return {}
-    defaults = {field.name: field.default for field in dataclasses.fields(hparams)}
-    return {key: value for key, value in option_values(hparams).items() if value != defaults[key]}

@@ -1,6 +1,7 @@
 """Options are dataclass fields. Flags, files and Python arguments all pass through `coerce`."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 import os
@@ -199,6 +200,18 @@ def look_up(option: str, value: Any, built_in: Mapping[str, Any]) -> Any:
         return pkgutil.resolve_name(value)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"Cannot load the {option} {value!r}: {error}.") from error
+
+
+def call_factory(option: str, factory: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+    """Call a user's factory, or say that it does not take what it would be given."""
+    try:
+        inspect.signature(factory).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise UserError(
+            f"Cannot call the {option} {factory!r}: {error}. Give a function that fills in the "
+            "rest."
+        ) from error
+    return factory(*arguments, **keywords)
 
 
 def to_plain(value: Any) -> Any:

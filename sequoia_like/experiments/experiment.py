@@ -127,7 +127,7 @@ class Choices:
         config, made_setting = Config(**owned_by("run")), setting(**owned_by("setting"))
         method = recipe.build(
             {name.removeprefix(LEARNER_PREFIX): value for name, value in options.items()},
-            from_preset=[
+            optional=[
                 name.removeprefix(LEARNER_PREFIX)
                 for name in options
                 if name not in self.user_options

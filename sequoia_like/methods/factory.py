@@ -66,7 +66,7 @@ class Recipe:
                 return reason.replace("it", name, 1)
         return self.learner.why_not_applicable(setting)
 
-    def build(self, options: Mapping[str, Any], from_preset: Collection[str] = ()) -> Method:
+    def build(self, options: Mapping[str, Any], optional: Collection[str] = ()) -> Method:
         """`options` are flat: a strategy's carry its name, as in `ewc.coefficient`."""
         own: dict[str, dict[str, Any]] = {name: {} for name in ["", *self.strategies]}
         for key, value in options.items():
@@ -86,8 +86,8 @@ class Recipe:
             extra = {"strategies": list(made.values())} if made and not owner else {}
             made[owner] = part = part_class(**own[owner], **extra)
             part.name = owner or self.name
-            keys = (key.rpartition(".") for key in from_preset)
-            part.from_preset = frozenset(option for name, _, option in keys if name == owner)
+            keys = (key.rpartition(".") for key in optional)
+            part.optional |= frozenset(option for name, _, option in keys if name == owner)
         return made[""]
 
 

@@ -85,8 +85,8 @@ def test_a_preset_yields_to_a_file_and_a_file_to_flags(tmp_path, preset):
 
 def test_a_presets_options_may_go_unused_but_a_users_may_not(preset):
     assert "max_steps" not in make_experiment(preset=preset, method="random").run().config
-    results = make_experiment(preset=preset, setting="continual_sl").run()
-    assert "max_steps" not in results.config and results.statistics["updates"] == 4
+    results = make_experiment(preset=preset, setting="continual_sl", batch_size=100).run()
+    assert "max_steps" not in results.config and results.statistics["updates"] == 11
     with pytest.raises(UserError, match="max_steps has no effect"):
         make_experiment(preset=preset, setting="continual_sl", max_steps=2).run()
 
@@ -96,7 +96,7 @@ def test_every_option_of_a_shipped_preset_takes_effect(name):
     preset = presets.load_preset(name)
     for method in {preset.options["method"], *preset.methods}:
         made = make_experiment(preset=name, method=method)
-        made.method.from_preset = frozenset()
+        made.method.optional = frozenset()
         made.method.configure(made.setting.view())
         known = {"setting", "method", *vars(made.setting), *made.method.effective_options()}
         assert {*preset.options, *preset.methods.get(method, {})} <= known

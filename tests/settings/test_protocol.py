@@ -217,6 +217,28 @@ def test_leaving_a_stream_early_is_flagged():
     assert results.transfer_matrix.shape == (2, 2)
 
 
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        (
+            tiny(
+                "discrete_task_agnostic_rl",
+                dataset=counters(9, 9, 9),
+                nb_tasks=3,
+                train_steps_per_task=4,
+                num_envs=1,
+            ),
+            r"got \[9, 0, 3\] steps",
+        ),
+        (tiny("discrete_task_agnostic_sl", batch_size=64), "within one batch"),
+        (tiny("incremental_sl", monitor_training_performance=True), "second pass"),
+    ],
+)
+def test_numbers_that_would_mislead_are_flagged(setting, cause):
+    with pytest.warns(SequoiaWarning, match=cause):
+        trained(setting)
+
+
 def test_the_output_directory_is_checked_before_training_and_never_overwritten(tmp_path):
     setting = SETTINGS["traditional_sl"]()
     first = spy_on(setting, output_dir=tmp_path / "run").results

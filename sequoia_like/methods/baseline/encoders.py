@@ -10,7 +10,7 @@ from gymnasium.spaces import Dict, Space
 from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.options import look_up
+from sequoia_like.core.options import call_factory, look_up
 from sequoia_like.methods.baseline.layers import FlattenInputs, dense_layers, flat_size
 from sequoia_like.methods.driver.modes import evaluating
 
@@ -99,7 +99,7 @@ def make_encoder(
     try:
         inspect.signature(found).bind()
     except TypeError:
-        made = found(space)
+        made = call_factory("encoder", found, space)
     else:
         made = found()
     if not isinstance(made, nn.Module):

@@ -1,7 +1,7 @@
 """The baseline method: its options, and building its model for a setting."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal
 
 from gymnasium.spaces import Box, Discrete, Space
@@ -9,7 +9,6 @@ from gymnasium.spaces import Box, Discrete, Space
 from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.distributions import Prediction
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.named import changed_options
 from sequoia_like.core.options import (
     Count,
     build,
@@ -79,13 +78,14 @@ class BaselineMethod(DrivenMethod):
     def __init__(
         self, hparams: Any = None, *, strategies: Sequence[Strategy] = (), **options: Any
     ) -> None:
-        self.given = changed_options(hparams) | options
-        groups = self.option_groups(None, self.given)
-        refuse_unknown(
-            self.given, [name for group in groups for name in option_types(group)], self.name
-        )
-        self.hparams, *_ = (build(group, _only(self.given, group), self.name) for group in groups)
+        super().__init__(hparams, **options)
         self.use_strategies(strategies)
+
+    def checked_hparams(self, given: Mapping[str, Any]) -> Any:
+        groups = self.option_groups(None, given)
+        refuse_unknown(given, [name for group in groups for name in option_types(group)], self.name)
+        own, *_ = (build(group, _only(given, group), self.name) for group in groups)
+        return own
 
     @classmethod
     def _possible_heads(cls, kind: str | None, given: Mapping[str, Any]) -> list[type[OutputHead]]:
@@ -110,7 +110,14 @@ class BaselineMethod(DrivenMethod):
 
     @classmethod
     def option_defaults(cls, kind: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
-        return cls._possible_heads(kind, given)[0].learner_defaults
+        return cls._defaults_for(cls._possible_heads(kind, given)[0])
+
+    @classmethod
+    def _defaults_for(cls, head: type[OutputHead]) -> dict[str, Any]:
+        """The head's defaults, but for those that a subclass's `HParams` declares anew."""
+        inherited = set(fields(cls.HParams)) & set(fields(BaselineMethod.HParams))
+        names = {field.name for field in inherited}
+        return {name: value for name, value in head.learner_defaults.items() if name in names}
 
     def _choose_head(self, setting: SettingView) -> type[OutputHead]:
         kind, space = setting.assumptions.kind, setting.action_space
@@ -125,7 +132,7 @@ class BaselineMethod(DrivenMethod):
     def _build_options(self, given: Mapping[str, Any]) -> None:
         head = self.head_class
         self.hparams = build(
-            self.HParams, head.learner_defaults | _only(given, self.HParams), self.name
+            self.HParams, self._defaults_for(head) | _only(given, self.HParams), self.name
         )
         self.head_hparams = build(head.HParams, _only(given, head.HParams), self.name)
 

@@ -103,7 +103,7 @@ class MultiHead(nn.Module):
         merged = None
         for task in labels[rollout.used].unique().tolist():
             own = labels == task
-            targets = self[task].targets(replace(rollout, used=rollout.used & own))
+            targets = self[task].targets(replace(rollout, own=own))
             merged = targets if merged is None else map_tensors(own_rows(own), targets, merged)
         assert merged is not None
         return merged

@@ -28,11 +28,16 @@ def crop(x: Tensor, generator: torch.Generator) -> Tensor:
     return windows[torch.arange(count), :, top, left]
 
 
+def _each_sample(function: Any, x: Tensor) -> Tensor:
+    # A callable that works in place must not reach the raw rows.
+    return torch.stack([function(sample) for sample in x.clone()])
+
+
 AUGMENTATIONS = {"crop": crop, "flip": flip}
 
 
 class Augmentation:
-    """A user's callable is given the batch alone, and draws from the global generators."""
+    """A user's callable gets one sample at a time: given a batch, torchvision would draw once."""
 
     def __init__(self, steps: Sequence[Any], space: Space[Any], generator: torch.Generator) -> None:
         self._functions = []
@@ -44,12 +49,11 @@ class Augmentation:
                         f"augment {step} needs images, but a sample has shape {space.shape}."
                     )
                 function = partial(function, generator=generator)
+            else:
+                function = partial(_each_sample, function)
             self._functions.append(function)
 
     def __call__(self, x: Any) -> Any:
-        if self._functions and isinstance(x, Tensor):
-            # A callable that works in place must not reach the raw rows.
-            x = x.clone()
         for function in self._functions:
             x = function(x)
         return x

@@ -81,10 +81,11 @@ class DrivenMethod(Method, Stateful):
 
     def configure(self, setting: SettingView) -> None:
         self.setting = setting
-        self._unused = self.settle_options(setting)
-        options = self.hparams
-        if options.max_epochs is None and options.max_steps is None:
-            options.max_epochs = DEFAULT_EPOCHS if setting.budget is None else 1
+        with self.settling_options():
+            self._unused = self.settle_options(setting)
+            options = self.hparams
+            if options.max_epochs is None and options.max_steps is None:
+                options.max_epochs = DEFAULT_EPOCHS if setting.budget is None else 1
         self._trainers = TrainerFactory(options.trainer_options, setting.device)
         # The weights depend on the seed alone, whichever strategies come with them.
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
@@ -139,14 +140,11 @@ class DrivenMethod(Method, Stateful):
             self.updater, feed, options.updates_per_batch, options.max_steps, after_portion
         )
         if valid_env is not None and self._validates:
-            session.validate, session.validate_every = (
-                partial(self._validate, valid_env),
-                options.validate_every,
-            )
+            session.validate = partial(self._validate, valid_env)
             if options.early_stopping_patience is not None:
                 session.best = BestWeights(self.model, options.early_stopping_patience)
         self.updater.optimisation.start_fit()
-        session.run(self._trainers)
+        session.run(self._trainers.make(options.validate_every))
         if isinstance(feed, Collector):
             self._count_usage(feed.usage)
         if self.updater.updates == updates_before:
@@ -157,7 +155,7 @@ class DrivenMethod(Method, Stateful):
         elif self.setting.assumptions.boundaries_told:
             for strategy in self.strategies:
                 if (phase := self._end_task(strategy)) is not None:
-                    Session(self.updater, phase).run(self._trainers)
+                    Session(self.updater, phase).run(self._trainers.make(with_monitors=False))
 
     def _count_usage(self, usage: GradientUsageMetric) -> None:
         for name, steps in usage.details().items():
@@ -170,6 +168,11 @@ class DrivenMethod(Method, Stateful):
                 strategy.task_sample.add(portion.rows)
             length = None if self.setting.assumptions.boundaries_told else strategy.task_length
             if length is not None and env.steps // length > before // length:
+                if env.steps - before >= length:
+                    warn(
+                        f"One update spans more than {strategy.name}'s period of {length} steps. "
+                        "Consolidating after every update protects little or nothing."
+                    )
                 phase = self._end_task(strategy)
                 # The Trainer is already running, so the phase lies within this step.
                 while phase is not None and phase.done < 1:

@@ -12,7 +12,7 @@ from torch import nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.options import look_up
+from sequoia_like.core.options import call_factory, look_up
 from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.options import DriverOptions
 
@@ -65,15 +65,14 @@ class Optimisation(Stateful):
         arguments = {
             argument: getattr(options, option)
             for option, argument in _ARGUMENT_OF_OPTION.items()
-            if option not in unused
+            if option not in unused and getattr(options, option) is not None
         }
         # A fused optimiser undoes loss scaling itself, too late for gradient edits and clipping.
         scales_loss = str((options.trainer_options or {}).get("precision")) in ("16", "16-mixed")
         if options.optimizer in ("adam", "adamw") and not scales_loss:
             arguments["fused"] = True
-        self.optimizer = look_up("optimizer", options.optimizer, OPTIMIZERS)(
-            parameters, **arguments
-        )
+        factory = look_up("optimizer", options.optimizer, OPTIMIZERS)
+        self.optimizer = call_factory("optimizer", factory, parameters, **arguments)
         if not isinstance(self.optimizer, torch.optim.Optimizer):
             raise UserError(f"optimizer must make a torch optimiser, not {self.optimizer!r}.")
         if isinstance(self.optimizer, torch.optim.LBFGS):
@@ -82,7 +81,9 @@ class Optimisation(Stateful):
         self._fresh_groups = [dict(group) for group in self.optimizer.param_groups]
         self._schedule = look_up("lr_schedule", options.lr_schedule, SCHEDULES)
         self.scheduler = (
-            None if is_built_in(options.lr_schedule) else self._schedule(self.optimizer)
+            None
+            if is_built_in(options.lr_schedule)
+            else call_factory("lr_schedule", self._schedule, self.optimizer)
         )
 
     @property

@@ -15,8 +15,8 @@ class DriverOptions:
     learning_rate: Positive = 1e-3
     # adam, adamw, sgd, sgd_momentum, rmsprop, or module:callable.
     optimizer: str | Callable[..., Any] = "adam"
-    # Passed to the optimiser.
-    weight_decay: NonNegative = 0.0
+    # Passed to the optimiser. Unset: its own default, which is 0.01 in adamw and else 0.
+    weight_decay: NonNegative | None = None
     # constant, linear or cosine (both decay to 0), or module:callable.
     lr_schedule: str | Callable[..., Any] = "constant"
     # Forget the optimiser's moments at each task boundary.

@@ -39,6 +39,12 @@ class Rollout(Batch):
     # V(s) and V(s′), for heads with a critic.
     values: Tensor | None = None
     next_values: Tensor | None = None
+    # With several heads, the steps of the head that is being asked for its targets.
+    own: Tensor | None = None
+
+    @property
+    def own_used(self) -> Tensor:
+        return self.used if self.own is None else self.used & self.own
 
     @property
     def ended(self) -> Tensor:

@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from pytorch_lightning import Trainer
 
 from sequoia_like.core.loss import Loss
 from sequoia_like.methods.driver.feeds import Feed, Portion
-from sequoia_like.methods.driver.trainer import TrainerFactory, run_trainer
+from sequoia_like.methods.driver.trainer import run_trainer
 from sequoia_like.methods.driver.update import Updater
 from sequoia_like.methods.driver.validation import BestWeights
 
@@ -20,19 +22,15 @@ class Session:
     max_updates: int | None = None
     after_portion: Callable[[Portion], None] = lambda portion: None
     validate: Callable[[], Loss] | None = None
-    validate_every: int | None = None
     best: BestWeights | None = None
 
-    def run(self, trainers: TrainerFactory) -> None:
+    def run(self, trainer: Trainer) -> None:
         learner, length = self.updater.learner, self.feed.epoch_length
         self._first_update = self.updater.updates
-        self._portions = 0
         learner.session = self
         try:
             counter = itertools.count() if length is None else range(length)
-            run_trainer(
-                trainers.make(self.validate_every), learner, counter, self.validate is not None
-            )
+            run_trainer(trainer, learner, counter, self.validate is not None)
         finally:
             learner.session = None
         if self.best is not None:
@@ -50,9 +48,7 @@ class Session:
         portion, outputs = self.feed.next_portion(), None
         if portion is not None:
             if learner.device.type != "cpu":
-                portion = Portion(
-                    portion.rows.to(learner.device), portion.is_new, portion.sizes, portion.metrics
-                )
+                portion = replace(portion, rows=portion.rows.to(learner.device))
             repeats = self.updates_per_batch
             if self.max_updates is not None:
                 repeats = min(repeats, self._first_update + self.max_updates - updater.updates)
@@ -61,9 +57,9 @@ class Session:
             loss = Loss(loss.name, loss.loss, loss.losses, loss.metrics | portion.metrics)
             self.after_portion(portion)
             outputs = {"loss": loss.loss, "losses": loss}
-            self._portions += 1
             every = learner.trainer.log_every_n_steps  # type: ignore[attr-defined]
-            if every and self._portions % every == 0:
+            is_last = learner.trainer.is_last_batch or self._done >= 1
+            if every and (is_last or updater.updates % every < repeats):
                 self._log(loss)
         if self._done >= 1:
             learner.trainer.should_stop = True

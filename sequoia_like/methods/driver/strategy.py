@@ -10,7 +10,7 @@ from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.batch import Actions, ForwardPass, Inputs
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.named import Configurable
-from sequoia_like.core.options import build, option_values
+from sequoia_like.core.options import option_values
 from sequoia_like.core.seeding import torch_generator
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
@@ -69,10 +69,11 @@ class Strategy(Configurable, Stateful):
         """Start afresh for a run."""
         self.learner, self.setting = learner, setting
         self.generator = torch_generator(setting.seed, "strategy", self.name)
-        self.hparams = build(self.HParams, self.given, self.name, self.option_prefix())
-        self._unused = self.unused_options(setting)
-        self.hparams = build(self.HParams, self.without_unused(self._unused), self.name)
-        self.configure(setting)
+        with self.settling_options():
+            self.hparams = self.checked_hparams(self.given)
+            self._unused = self.unused_options(setting)
+            self.hparams = self.checked_hparams(self.without_unused(self._unused))
+            self.configure(setting)
         self.task_sample = ReplayBuffer(self.sample_size, self.generator)
 
     def effective_options(self) -> dict[str, Any]:

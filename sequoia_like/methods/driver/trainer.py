@@ -1,6 +1,5 @@
 """Making and running Lightning's Trainer."""
 
-import copy
 import inspect
 import logging
 import signal
@@ -10,8 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, ProgressBar
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
@@ -43,6 +43,7 @@ _IDLE_WARNINGS = (
     r".*but have no `val_dataloader`",
     r".*is smaller than the logging interval",
     r".*module\(s\) in eval mode",
+    r"Checkpoint directory .* exists and is not empty",
     r"GPU available but not used",
     r".*`isinstance\(treespec, LeafSpec\)` is deprecated",
 )
@@ -74,18 +75,24 @@ class TrainerFactory:
             raise UserError(f"trainer_options cannot set {name}. Use {_OWNED_BY_DRIVER[name]}.")
         callbacks = options.pop("callbacks", None) or []
         self._callbacks = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
-        self._stoppers = [
-            (c, copy.deepcopy(c.state_dict()))
-            for c in self._callbacks
-            if isinstance(c, EarlyStopping)
-        ]
+        loggers = options.get("logger") or []
+        for name, kind, given in (
+            ("callbacks", Callback, self._callbacks),
+            ("logger", Logger | bool, loggers),
+        ):
+            if not all(
+                isinstance(item, kind)
+                for item in (given if isinstance(given, list | tuple) else [given])
+            ):
+                raise UserError(
+                    f"trainer_options takes Lightning objects as {name}, not {given!r}."
+                )
         self._options: dict[str, Any] = {
             "accelerator": device.type,
             "devices": 1 if device.type == "cpu" else [device.index],
             # One process, whatever a surrounding Slurm job says.
             "plugins": [LightningEnvironment()],
             "logger": False,
-            "enable_checkpointing": any(isinstance(c, Checkpoint) for c in self._callbacks),
             "enable_progress_bar": any(isinstance(c, ProgressBar) for c in self._callbacks),
             "enable_model_summary": False,
             "num_sanity_val_steps": 0,
@@ -107,20 +114,35 @@ class TrainerFactory:
         # `logger=True` would otherwise open a new log for each task.
         self._options["logger"] = trial.loggers or False
 
-    def make(self, validate_every: int | None = None) -> Trainer:
-        for stopper, fresh in self._stoppers:
-            stopper.load_state_dict(copy.deepcopy(fresh))
-        interval: dict[str, Any] = {
-            "val_check_interval": validate_every,
-            "check_val_every_n_epoch": None,
-        }
+    def make(self, validate_every: int | None = None, with_monitors: bool = True) -> Trainer:
+        """Monitors stop early or keep checkpoints. A strategy's own phase has none."""
+        callbacks = [
+            c
+            for c in self._callbacks
+            if with_monitors or not isinstance(c, EarlyStopping | Checkpoint)
+        ]
+        for callback in callbacks:
+            _forget_best_score(callback)
+        options: dict[str, Any] = {
+            "enable_checkpointing": any(isinstance(c, Checkpoint) for c in callbacks)
+        } | self._options
+        if validate_every is not None:
+            options |= {"val_check_interval": validate_every, "check_val_every_n_epoch": None}
         with _quiet_lightning():
-            return Trainer(
-                max_epochs=-1,
-                callbacks=list(self._callbacks),
-                **self._options,
-                **(interval if validate_every else {}),
-            )
+            return Trainer(max_epochs=-1, callbacks=callbacks, **options)
+
+
+def _forget_best_score(callback: Callback) -> None:
+    """A score from another task, or another run, is nothing to compare with."""
+    if isinstance(callback, EarlyStopping):
+        fresh = EarlyStopping(callback.monitor, patience=callback.patience, mode=callback.mode)
+        callback.load_state_dict(fresh.state_dict())
+    elif isinstance(callback, ModelCheckpoint):
+        callback.load_state_dict(
+            ModelCheckpoint(mode=callback.mode).state_dict() | {"dirpath": callback.dirpath}
+        )
+        # It would skip a save at the step number of its last one.
+        callback._last_global_step_saved = 0
 
 
 def run_trainer(

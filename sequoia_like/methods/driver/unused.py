@@ -36,4 +36,6 @@ def unused_driver_options(
         unused["validate_every"] = unused["early_stopping_patience"] = reason
     elif is_rl and options.validate_every is None:
         unused["early_stopping_patience"] = "in RL without validate_every"
+    elif options.max_epochs == 1 and options.validate_every is None:
+        unused["early_stopping_patience"] = "with one epoch and no validate_every"
     return unused

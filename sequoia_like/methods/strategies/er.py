@@ -45,7 +45,11 @@ class ER(Strategy):
                 )
         if options.buffer == "balanced" and not setting.is_classification:
             raise UserError(f"{self.name}.buffer balanced needs classes, but this is regression.")
-        options.replay_batch_size = options.replay_batch_size or setting.batch_size
+        if (options.replay_batch_size or 0) > options.buffer_size:
+            raise UserError(f"{self.name}.replay_batch_size is larger than its buffer_size.")
+        options.replay_batch_size = options.replay_batch_size or min(
+            setting.batch_size, options.buffer_size
+        )
         self.buffer = ReplayBuffer(options.buffer_size, self.generator, options.buffer)
         self.sample_size = None if options.fill == "task_end" else 0
         self.tasks_seen: list[int] = []

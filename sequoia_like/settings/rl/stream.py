@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.errors import warn
 from sequoia_like.core.metrics import EpisodeMetrics
 from sequoia_like.core.seeding import derive_seed
 from sequoia_like.settings.rl.lanes import LONGEST_UNLIMITED_EPISODE, Lanes
@@ -61,6 +62,8 @@ class TrainingStream(_LaneStream):
         self._rng = np.random.default_rng(seed)
         self.budget = self._length * num_envs
         self.online = EpisodeMetrics()
+        self._visit_of_lane = np.zeros(num_envs, dtype=int)
+        self._steps_of_visit = np.zeros(len(visits), dtype=int)
         for lane in range(num_envs):
             self._reset(lane)
 
@@ -84,7 +87,8 @@ class TrainingStream(_LaneStream):
         return {name: value + weight * (end[name] - value) for name, value in start.items()}
 
     def _reset(self, lane: int) -> None:
-        task = self._visits[self.boundaries_passed()]
+        self._visit_of_lane[lane] = visit = self.boundaries_passed()
+        task = self._visits[visit]
         if task is None:
             task = int(self._rng.integers(self._tasks.count))
         elif self._drifts:
@@ -100,9 +104,23 @@ class TrainingStream(_LaneStream):
                 self._lanes.set_parameters(lane, parameters)
         rewards, ended = self._step(actions)
         for lane in ended:
-            self.online = self._lanes.episode(lane) + self.online
+            episode = self._lanes.episode(lane)
+            self.online = episode + self.online
+            self._steps_of_visit[self._visit_of_lane[lane]] += episode.total_length
             self._reset(lane)
+        if self.exhausted and not (self._drifts and self._tasks.shift == "physics"):
+            self._warn_of_crowded_out_visits()
         return rewards
+
+    def _warn_of_crowded_out_visits(self) -> None:
+        steps = self._steps_of_visit.copy()
+        for lane, visit in enumerate(self._visit_of_lane):
+            steps[visit] += self._lanes.episode(lane).total_length
+        if steps.min() < self._steps_per_visit / 2:
+            warn(
+                f"Episodes outlast their tasks, which got {steps.tolist()} steps in place of "
+                f"{self._steps_per_visit} each. Raise train_steps_per_task, or lower num_envs."
+            )
 
 
 class ValidationStream(_LaneStream):

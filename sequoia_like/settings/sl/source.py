@@ -137,7 +137,9 @@ class SupervisedSource(TaskSource):
     def _increments(self, n_classes: int) -> list[int]:
         setting = self._setting
         if setting.increment is None:
-            return splits.even_increments(setting.task_count(), n_classes)
+            is_chosen = setting.nb_tasks or setting.task_sequence
+            count = setting.task_count() if is_chosen else min(setting.task_count(), n_classes)
+            return splits.even_increments(count, n_classes)
         increments = splits.explicit_increments(setting.increment, n_classes)
         setting.task_count(len(increments), f"increment {setting.increment}")
         return increments
@@ -189,7 +191,7 @@ class SupervisedSource(TaskSource):
         if self._shift is not None:
             x = self._shift(x, tasks)
         for transform in self._transforms:
-            x = transform(x)
+            x = transform(x).float()
         return Observations(x, tasks), Rewards(self._y[part].index_select(0, samples))
 
     @staticmethod

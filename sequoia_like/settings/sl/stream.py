@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.errors import warn
 from sequoia_like.core.metrics import ClassificationMetrics, RegressionMetrics
 from sequoia_like.settings.source import Stream
 
@@ -79,6 +80,8 @@ class ShuffledStream(_BatchStream):
         self._seed = seed
 
     def begin_pass(self) -> None:
+        if self.online is not None:
+            warn("The online score includes a second pass, over samples whose labels are known.")
         self._order = np.random.default_rng([self._seed, self.passes]).permutation(len(self._picks))
         self.passes += 1
         self.position = 0
@@ -96,6 +99,11 @@ class SinglePassStream(_BatchStream):
         super().__init__(picks, fetch, batch_size, monitored)
         self.budget = len(self)
         self._boundaries = boundaries
+        if (np.diff(boundaries // batch_size, prepend=0) == 0).any():
+            warn(
+                f"A whole task falls within one batch of {batch_size}, so its row of the transfer "
+                "matrix is scored before it was trained on. Lower batch_size."
+            )
 
     def boundaries_passed(self) -> int:
         return int(np.searchsorted(self._boundaries, (self.position + 1) * self.batch_size))

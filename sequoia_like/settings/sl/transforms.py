@@ -53,5 +53,5 @@ def checked_transforms(
             raise UserError(
                 f"The transform {transform!r} makes a sample depend on the rest of its batch."
             )
-        probe = result
+        probe = result.float()
     return functions

@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -158,6 +159,7 @@ def test_a_loaded_method_goes_on_exactly_like_the_original():
         ("incremental_sl", {"task_inference": "last"}, "without multihead"),
         ("incremental_sl", {"reset_schedule": False}, "constant lr_schedule"),
         ("task_incremental_sl", {"active_classes": "seen"}, "with multihead"),
+        ("incremental_sl", {"max_epochs": 1, "early_stopping_patience": 2}, "with one epoch"),
         ("continual_sl", {"multihead": True}, "needs task labels"),
         ("continual_sl", {"max_epochs": 2}, "passes once"),
         ("continual_sl", {"max_steps": 2}, "max_steps has no effect"),
@@ -182,6 +184,27 @@ def test_options_may_come_as_an_object():
         1,
         "classification",
     )
+
+
+def test_the_heads_defaults_yield_to_an_object_a_subclass_and_an_edit():
+    class Slow(BaselineMethod):
+        @dataclass
+        class HParams(BaselineMethod.HParams):
+            learning_rate: float = 1e-5
+
+    edited = make_method("ewc")
+    edited.hparams.learning_rate, edited.strategies[0].hparams.coefficient = 0.05, 7
+    methods = {
+        1e-3: BaselineMethod(BaselineMethod.HParams(learning_rate=1e-3)),
+        1e-5: Slow(),
+        0.05: edited,
+    }
+    for rate, method in methods.items():
+        assert tiny("incremental_rl").apply(method).config["learning_rate"] == rate
+    # What one setting settled does not stick: only the edits do.
+    config = tiny("task_incremental_sl").apply(edited).config
+    assert (config["learning_rate"], config["ewc"]["coefficient"]) == (0.05, 7)
+    assert (config["hidden"], config["multihead"]) == ([256, 256], True)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -65,6 +65,16 @@ def test_unfinished_episodes_are_carried_and_keep_their_task():
     assert sum(usage(recorder)) == 300 and usage(recorder)[1] <= 3 * 6
 
 
+def test_episodes_of_all_heads_count_alike_in_reinforce():
+    rows = (
+        counting([2, 7], 40, num_envs=8, name="multi_task_rl", output_head="policy").steps[0].rows
+    )
+    assert len(rows.observations.task_labels.unique()) == 2
+    assert rows.rewards.weights.unique().item() == pytest.approx(
+        rows.batch_size / rows.observations.done.sum().item()
+    )
+
+
 def test_a_successor_is_valued_by_the_head_that_played_the_step():
     recorder = counting(
         [9, 9],

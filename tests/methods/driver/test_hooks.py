@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torchvision.transforms import v2
 
 from sequoia_like import Actions, Loss, Observations, UserError
 from sequoia_like.methods import AddedRows, Phase, Strategy
@@ -115,6 +116,16 @@ def test_augmentation_is_drawn_afresh_and_never_stored_or_evaluated():
     assert replayed.min() >= 1 and len(replayed.unique(dim=0)) > 2 * len(er.buffer)
     test = Observations(torch.tensor(data[2]) / 255)
     assert torch.equal(*(recorder.method.predict(test).distribution.logits for _ in range(2)))
+
+
+def test_a_users_augmentation_is_drawn_for_each_sample():
+    step = recorded(
+        tiny("traditional_sl", dataset=images(), batch_size=40),
+        augment=v2.RandomHorizontalFlip(),
+        max_steps=1,
+    ).steps[0]
+    kept = (step.rows.observations.x == step.forward_pass.observations.x).flatten(1).all(1)
+    assert 8 < kept.sum() < 32
 
 
 def test_crop_and_flip_draw_for_each_sample():

@@ -17,7 +17,7 @@ from sequoia_like.core.errors import TrainingDiverged
 from sequoia_like.methods import BaselineMethod, Strategy
 from tests.support.data import blobs, tiny
 from tests.support.envs import Bandit
-from tests.support.spies import recorded, same_model, trained
+from tests.support.spies import recorded, same, same_model, trained
 
 # Two tasks of 48 samples: six batches in an epoch.
 PLAIN = tiny("incremental_sl", val_fraction=0)
@@ -103,11 +103,12 @@ def test_lightnings_checkpoint_callback_works_and_nothing_else_is_written(tmp_pa
     monkeypatch.chdir(tmp_path)
     trained(PLAIN)
     assert not list(tmp_path.iterdir())
-    trained(
-        tiny("traditional_sl"),
-        trainer_options={"callbacks": ModelCheckpoint("kept", monitor="val/loss")},
-    )
-    assert len(list(tmp_path.glob("kept/*.ckpt"))) == 1
+    keeper = ModelCheckpoint("kept", monitor="val/loss")
+    model = trained(
+        tiny("incremental_sl"), max_epochs=1, trainer_options={"callbacks": keeper}
+    ).model
+    assert len(list(tmp_path.glob("kept/*.ckpt"))) == 2
+    assert same(torch.load(keeper.best_model_path)["state_dict"], model.state_dict())
 
 
 def test_named_schedules_restart_or_span_all_tasks():
@@ -124,6 +125,10 @@ def test_named_schedules_restart_or_span_all_tasks():
         tiny("incremental_rl", train_steps_per_task=40), learning_rate=0.1, lr_schedule="cosine"
     )
     assert in_rl == pytest.approx([0.1, 0.05] * 2)
+
+
+def test_adamw_keeps_its_own_weight_decay():
+    assert not same_model(trained(PLAIN, optimizer="adamw"), trained(PLAIN, optimizer="adam"))
 
 
 def test_users_optimisers_and_schedules():
@@ -182,8 +187,18 @@ def test_early_stopping_starts_afresh_on_each_task_and_restores_its_best_weights
 
 def test_lightnings_early_stopping_starts_afresh_too():
     stopper = EarlyStopping("val/loss", min_delta=1e9, patience=2)
-    method = trained(tiny("incremental_sl"), max_epochs=9, trainer_options={"callbacks": [stopper]})
-    assert method.results.statistics["updates"] == 2 * 3 * 6
+    for _ in range(2):
+        method = trained(
+            tiny("incremental_sl"), max_epochs=9, trainer_options={"callbacks": [stopper]}
+        )
+        assert method.results.statistics["updates"] == 2 * 3 * 6
+
+
+def test_callbacks_can_follow_the_training_loss_of_short_epochs():
+    stopper = EarlyStopping("train/loss", min_delta=1e9, patience=1)
+    assert (
+        trained(PLAIN, trainer_options={"callbacks": [stopper]}).results.statistics["updates"] == 24
+    )
 
 
 def test_early_stopping_in_rl_plays_validation_episodes():

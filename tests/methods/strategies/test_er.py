@@ -88,6 +88,7 @@ def test_replay_helps_regression():
         (tiny("continual_sl"), {"fill": "task_end"}, "needs task boundaries"),
         (tiny("incremental_sl", dataset="diabetes"), {"buffer": "balanced"}, "needs classes"),
         (tiny("incremental_sl"), {"buffer_size": 0}, r"er\.buffer_size must be"),
+        (tiny("incremental_sl"), {"replay_batch_size": 201}, "larger than"),
         (tiny("incremental_sl"), {"bufer_size": 9}, "Did you mean 'buffer_size'"),
     ],
 )

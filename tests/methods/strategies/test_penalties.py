@@ -112,5 +112,7 @@ def test_consolidation_that_could_never_act_is_flagged():
         trained(tiny("incremental_sl"), "ewc", ewc={"consolidate_every": 2})
     with pytest.raises(UserError, match="in a stream of 11 steps"):
         trained(tiny("continual_sl"), "l2", l2={"consolidate_every": 11})
+    with pytest.warns(SequoiaWarning, match="after every update"):
+        trained(tiny("continual_rl"), "l2", l2={"consolidate_every": 20})
     with pytest.warns(SequoiaWarning, match="equals fine-tuning"):
         trained(tiny("traditional_sl"), "ewc")

@@ -77,6 +77,11 @@ def test_increments_six_two_two():
     )
 
 
+def test_fewer_than_five_classes_make_a_task_each_and_leftovers_go_first():
+    assert spy_on(IncrementalSLSetting(dataset=blobs())).view.nb_tasks == 4
+    assert list(map(len, IncrementalSLSetting(nb_tasks=3).view().task_classes)) == [4, 3, 3]
+
+
 def test_domain_incremental_uses_the_index_within_the_task():
     spy = spy_on(tiny("domain_incremental_sl", dataset=tagged()))
     assert spy.view.action_space.n == 3

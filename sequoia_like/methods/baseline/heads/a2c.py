@@ -83,7 +83,7 @@ class A2CHead(ActorHead):
         horizon = options.rollout_length if options.rollout_mode == "window" else None
         estimates = advantages(rollout, options.gamma, options.gae_lambda, horizon)
         signal = (
-            standardised(estimates, rollout.used) if options.normalize_advantages else estimates
+            standardised(estimates, rollout.own_used) if options.normalize_advantages else estimates
         )
         return Targets(estimates + rollout.values, advantages=signal)
 

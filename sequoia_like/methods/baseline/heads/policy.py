@@ -25,7 +25,9 @@ class PolicyHead(ActorHead):
 
     def targets(self, rollout: Rollout) -> Targets:
         returns = episode_returns(rollout, self.hparams.gamma)
-        signal = standardised(returns, rollout.used) if self.hparams.normalize_returns else returns
+        signal = (
+            standardised(returns, rollout.own_used) if self.hparams.normalize_returns else returns
+        )
         # With this weight, a mean over rows is a sum over steps and a mean over episodes.
         steps_per_episode = float(rollout.used.sum() / rollout.episode_starts().sum())
         return Targets(
