@@ -183,7 +183,7 @@ def _convert_number(value: Any, kind: type) -> Any:
         number = float(number) if isinstance(number, str) else number
     except ValueError:
         raise _Mismatch from None
-    if math.isnan(number) or (kind is int and number % 1 != 0):
+    if not math.isfinite(number) or (kind is int and number % 1 != 0):
         raise _Mismatch
     return kind(number)
 

@@ -4,4 +4,14 @@ method: a2c
 dataset: CartPole-v1
 shift: permute
 nb_tasks: 3
-train_steps_per_task: 100000
+train_steps_per_task: 250000
+num_envs: 32
+
+# Tuned on validation episodes, with seeds 10 and up.
+methods:
+  a2c: &a2c
+    learning_rate: 0.002
+    lr_schedule: linear
+    gamma: 0.98
+    entropy_loss_coef: 0.003
+  baseline: *a2c

@@ -34,7 +34,7 @@ def test_values_are_converted(value, annotation, expected):
     [
         ("1.5", int),
         (True, int),
-        ("inf", int),
+        ("inf", float),
         ("nan", float),
         ("0,5", float),
         (0, Count),

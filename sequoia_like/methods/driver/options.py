@@ -6,7 +6,7 @@ from typing import Any
 
 from sequoia_like.core.options import Count, NonNegative, Positive
 
-DEFAULT_EPOCHS = 5
+DEFAULT_EPOCHS = 10
 
 
 @dataclass
@@ -25,7 +25,7 @@ class DriverOptions:
     reset_schedule: bool = True
     # Clip the gradient to this global L2 norm.
     max_grad_norm: Positive | None = None
-    # Passes over each task. Unset: 5, or as many as max_steps takes.
+    # Passes over each task. Unset: 10, or as many as max_steps takes.
     max_epochs: Count | None = None
     # The most updates for each task.
     max_steps: Count | None = None

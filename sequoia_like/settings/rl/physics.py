@@ -1,6 +1,5 @@
 """Parameters that reach the dynamics of Gymnasium's environments."""
 
-import math
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -62,7 +61,7 @@ class Physics:
                     f"{self._name} has no parameter {name!r}. {suggest(name, self.defaults)}"
                 )
             must_be_positive = self._kind is not None and name not in _MAY_BE_ZERO_OR_LESS
-            if not math.isfinite(value) or (must_be_positive and value <= 0):
+            if must_be_positive and value <= 0:
                 raise UserError(f"The parameter {name} of {self._name} cannot be {value}.")
 
     def apply(self, env: Any, parameters: Mapping[str, float]) -> None:

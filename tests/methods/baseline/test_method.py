@@ -39,10 +39,8 @@ def test_regression_beats_the_mean_on_all_supervised_settings(name):
 
 
 def test_class_incremental_fine_tuning_forgets_and_replay_does_not():
-    setting = IncrementalSLSetting(batch_size=16)
-    forgetful, replaying = (
-        trained(setting, name, max_epochs=10).results for name in ("baseline", "er")
-    )
+    setting = IncrementalSLSetting()
+    forgetful, replaying = (trained(setting, name).results for name in ("baseline", "er"))
     assert 0.17 < forgetful.objective < 0.22 and forgetful.forgetting > 0.95
     assert replaying.objective > 0.85
 

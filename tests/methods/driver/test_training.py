@@ -55,7 +55,7 @@ def test_training_equals_a_bare_loop_with_one_adam_for_all_tasks():
 @pytest.mark.parametrize(
     ("options", "updates"),
     [
-        ({}, 30),
+        ({}, 60),
         ({"max_epochs": 2}, 12),
         ({"max_steps": 40}, 40),
         ({"max_steps": 40, "max_epochs": 1}, 6),
@@ -67,7 +67,7 @@ def test_updates_for_each_task(options, updates):
     assert trained(PLAIN, **options).results.statistics["updates"] == 2 * updates
 
 
-@pytest.mark.parametrize(("name", "steps"), [("incremental_sl", 60), ("incremental_rl", 12)])
+@pytest.mark.parametrize(("name", "steps"), [("incremental_sl", 120), ("incremental_rl", 12)])
 def test_callbacks_see_a_real_trainer_with_one_step_for_each_batch_or_rollout(name, steps):
     seen = []
 
