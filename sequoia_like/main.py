@@ -8,12 +8,14 @@ from typing import Any
 
 from sequoia_like import __version__
 from sequoia_like.core.errors import SequoiaWarning, TrainingDiverged, UserError, suggest
+from sequoia_like.core.options import importing_from
 from sequoia_like.experiments import info
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.experiments.flags import Parser, flag_value
 
 USAGE = """sequoia-like --setting NAME --method NAME [options]
        sequoia-like --preset NAME | --config FILE [options]
+       sequoia-like resume DIR
        sequoia-like info [NAME]"""
 DESCRIPTION = """Apply a continual-learning setting to a method.
 
@@ -68,7 +70,7 @@ def _run(arguments: Sequence[str]) -> None:
     namespace, extra = parser.parse_known_args(arguments)
     if extra and not extra[0].startswith("-"):
         hint = (
-            suggest(extra[0], ["info"])
+            suggest(extra[0], COMMANDS)
             if extra[0] == arguments[0]
             else "Each value follows its flag."
         )
@@ -97,6 +99,19 @@ def _info(arguments: Sequence[str]) -> None:
     print(info.overview() if name is None else info.about(name))
 
 
+def _resume(arguments: Sequence[str]) -> None:
+    parser = Parser(prog="sequoia-like resume", description="Finish an interrupted run.")
+    parser.add_argument("-h", "--help", action="help", help="Show this help.")
+    parser.add_argument("directory", help="The run's output_dir.")
+    directory = parser.parse_args(arguments).directory
+    from sequoia_like.experiments.stored import resume
+
+    print(resume(directory).summary())
+
+
+COMMANDS = {"info": _info, "resume": _resume}
+
+
 def _show_warning(message: Warning | str, category: type[Warning], *where: Any) -> None:
     kind = "warning" if issubclass(category, SequoiaWarning) else category.__name__
     print(f"{kind}: {message}", file=sys.stderr)
@@ -104,13 +119,11 @@ def _show_warning(message: Warning | str, category: type[Warning], *where: Any) 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    # So that module:name finds a file beside the user, as it does under `python -m`.
-    sys.path.append(str(Path.cwd()))
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), importing_from(Path.cwd()):
             warnings.showwarning = _show_warning  # type: ignore[assignment]
-            if arguments[:1] == ["info"]:
-                _info(arguments[1:])
+            if arguments and arguments[0] in COMMANDS:
+                COMMANDS[arguments[0]](arguments[1:])
             else:
                 _run(arguments)
     except (UserError, TrainingDiverged) as error:

@@ -1,11 +1,21 @@
 """Options of a run that belong to neither the setting nor the method."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import CheckedOptions, Count, Index
+
+_DEPENDS_ON = {
+    "eval_subset": "eval_every",
+    "checkpoint_every": "output_dir",
+    "resume": "output_dir",
+    "tensorboard": "output_dir",
+    "wandb": "output_dir",
+    "wandb_project": "wandb",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +30,7 @@ class Config(CheckedOptions):
     threads: Count | None = None
     # Where downloaded data sets are kept.
     data_dir: Path = Path("~/.cache/sequoia_like")
-    # Where to write results.json and the plots. Unset: nothing is written.
+    # The run directory, for results, logs and checkpoints. Unset: nothing is written.
     output_dir: Path | None = None
     # Score on test data, or on validation data when tuning.
     evaluate_on: Literal["test", "validation"] = "test"
@@ -28,10 +38,25 @@ class Config(CheckedOptions):
     eval_every: Count | None = None
     # Samples or episodes per task in the evaluations that eval_every adds. Unset: all.
     eval_subset: Count | None = None
+    # Add a checkpoint every so many steps. There is always one at each task's end.
+    checkpoint_every: Count | None = None
+    # Go on from the last checkpoint in output_dir, if there is one.
+    resume: bool = False
+    # Log to TensorBoard, in output_dir.
+    tensorboard: bool = False
+    # Log to Weights & Biases.
+    wandb: bool = False
+    # The Weights & Biases project. Unset: sequoia-like.
+    wandb_project: str | None = None
+    # Further Lightning loggers, from Python.
+    loggers: tuple[Any, ...] = ()
+    # Measurements of the method at each evaluation, as module:callable.
+    probes: tuple[str | Callable[..., Any], ...] = ()
     # Show progress bars when standard error is a terminal.
     progress: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.eval_subset is not None and self.eval_every is None:
-            raise UserError("eval_subset has no effect without eval_every.")
+        for option, needed in _DEPENDS_ON.items():
+            if getattr(self, option) and not getattr(self, needed):
+                raise UserError(f"{option} has no effect without {needed}.")

@@ -1,12 +1,14 @@
 """The interface through which a method gets its data, in SL and in RL."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gymnasium.spaces import Space
+from torch import Tensor
 
 from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.loss import Loss
 
 
 class Environment(ABC):
@@ -36,6 +38,14 @@ class Environment(ABC):
     @abstractmethod
     def steps(self) -> int:
         """Steps taken so far: batches in SL, environment steps over all lanes in RL."""
+
+    @abstractmethod
+    def log(self, values: Loss | Mapping[str, float]) -> None:
+        """Send values to the run's loggers, at the current training step."""
+
+    @abstractmethod
+    def log_image(self, name: str, image: Tensor) -> None:
+        """Send an image, channels first and from 0 to 1, to the loggers that take images."""
 
     def __bool__(self) -> bool:
         return True

@@ -18,3 +18,9 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(directory: Path) -> None:
+    """Clear away what a killed process was writing."""
+    for path in directory.glob(".*.[0-9]*.partial"):
+        path.unlink()

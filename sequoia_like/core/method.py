@@ -58,6 +58,11 @@ class Method(Configurable, ABC):
     def prepare_evaluation(self) -> None:
         """Build predictors before an evaluation, without touching training state."""
 
+    @property
+    def can_resume(self) -> bool:
+        """Define `state_dict` and `load_state_dict` to get checkpoints."""
+        return hasattr(self, "state_dict") and hasattr(self, "load_state_dict")
+
     def statistics(self) -> dict[str, float]:
         """Costs to record in the results, such as updates made and bytes stored."""
         return {}
@@ -90,3 +95,8 @@ class Method(Configurable, ABC):
         """Refuse a setting class to which this method does not apply."""
         if reason := self.why_not_applicable(setting):
             raise UserError(f"{self.name} does not apply to {setting.name}: {reason}.")
+
+    def check_action_space(self, space: Space[Any]) -> None:
+        if self.action_spaces is not None and not isinstance(space, self.action_spaces):
+            kinds = " or ".join(kind.__name__ for kind in self.action_spaces)
+            raise UserError(f"{self.name} needs {kinds} actions, but this setting has {space}.")

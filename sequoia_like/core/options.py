@@ -6,9 +6,11 @@ import math
 import numbers
 import os
 import pkgutil
+import sys
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -103,6 +105,8 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
 
 
 def is_sequence(annotation: Any) -> bool:
+    if typing.get_origin(annotation) is Annotated:
+        return is_sequence(typing.get_args(annotation)[0])
     return (typing.get_origin(annotation) or annotation) in (tuple, list, Sequence)
 
 
@@ -167,7 +171,7 @@ def _convert_union(value: Any, members: tuple[Any, ...]) -> Any:
 
 
 def _as_items(value: Any) -> list[Any]:
-    if value is None or isinstance(value, Mapping):
+    if value is None:
         raise _Mismatch
     if hasattr(value, "tolist"):
         value = value.tolist()
@@ -200,6 +204,16 @@ def look_up(option: str, value: Any, built_in: Mapping[str, Any]) -> Any:
         return pkgutil.resolve_name(value)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"Cannot load the {option} {value!r}: {error}.") from error
+
+
+@contextmanager
+def importing_from(folder: str | Path) -> Iterator[None]:
+    """Let `module:attribute` find the files in `folder`, as `python -m` there would."""
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
 
 
 def call_factory(option: str, factory: Callable[..., T], *arguments: Any, **keywords: Any) -> T:

@@ -50,6 +50,12 @@ class Results:
     tasks: list[dict[str, Any]] = field(default_factory=list)
     # `labels[k]` is the original label of the class that the method knows as k.
     labels: list[Any] | None = None
+    # For a table, how each input was made from a column.
+    features: list[dict[str, Any]] | None = None
+    # The probes' values at each evaluation, with its `step`.
+    probes: list[dict[str, float]] = field(default_factory=list)
+    # The `step` of each resumption, and whether it was `exact`.
+    resumed_at: list[dict[str, Any]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     statistics: dict[str, float] = field(default_factory=dict)
     # The effective options, in the form of a config file.
@@ -118,14 +124,16 @@ class Results:
         return to_plain(head | stored)
 
     def save_to_dir(self, directory: str | Path) -> None:
-        """Write `results.json` and then the plots."""
+        """Write the plots and then, whatever became of them, `results.json`."""
         directory = Path(directory)
         directory.mkdir(parents=True, exist_ok=True)
-        with atomic_write(directory / FILE_NAME) as file:
-            file.write(json.dumps(self.to_dict(), indent=1).encode() + b"\n")
-        for name, figure in self.make_plots().items():
-            with atomic_write(directory / f"{name}.png") as file:
-                figure.savefig(file, format="png", dpi=120)
+        try:
+            for name, figure in self.make_plots().items():
+                with atomic_write(directory / f"{name}.png") as file:
+                    figure.savefig(file, format="png", dpi=120)
+        finally:
+            with atomic_write(directory / FILE_NAME) as file:
+                file.write(json.dumps(self.to_dict(), indent=1).encode() + b"\n")
 
     @classmethod
     def load(cls, path: str | Path) -> Results:

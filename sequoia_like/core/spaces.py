@@ -1,7 +1,9 @@
 """Facts about Gymnasium spaces that settings and methods both need."""
 
+from typing import Any
+
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 
 
 def centre_and_radius(box: Box) -> tuple[np.ndarray, np.ndarray]:
@@ -9,3 +11,23 @@ def centre_and_radius(box: Box) -> tuple[np.ndarray, np.ndarray]:
     bounded = box.bounded_below & box.bounded_above & (box.high > box.low)
     low, high = np.where(bounded, box.low, -1), np.where(bounded, box.high, 1)
     return (low / 2 + high / 2).astype(np.float32), (high / 2 - low / 2).astype(np.float32)
+
+
+def space_to_dict(space: Space[Any]) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"parts": {key: space_to_dict(part) for key, part in space.spaces.items()}}
+    if isinstance(space, Box):
+        return {"low": space.low, "high": space.high}
+    if isinstance(space, Discrete):
+        return {"n": space.n}
+    return {"nvec": space.nvec} if isinstance(space, MultiDiscrete) else {"bits": space.shape}
+
+
+def space_from_dict(stored: dict[str, Any]) -> Space[Any]:
+    if "parts" in stored:
+        return Dict({key: space_from_dict(part) for key, part in stored["parts"].items()})
+    if "low" in stored:
+        return Box(**stored, dtype=stored["low"].dtype)
+    if "n" in stored:
+        return Discrete(**stored)
+    return MultiDiscrete(**stored) if "nvec" in stored else MultiBinary(stored["bits"])

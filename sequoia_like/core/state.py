@@ -1,19 +1,23 @@
 """Saving and restoring objects as plain containers of tensors, which load with `weights_only`."""
 
+import os
+from collections import deque
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 
 from sequoia_like.core.batch import Batch
+from sequoia_like.core.metrics import Metrics
 
-_BATCH_TYPE = "__batch__"
+_TYPE = "__type__"
 
 
 class Stateful:
     """Gives `state_dict` and `load_state_dict` to a class that lists its state in `saved`.
 
-    A listed attribute is a `torch.Generator`, anything with a `state_dict`, or data: batches,
-    tensors, numbers, and lists and dicts of them.
+    A listed attribute is a random generator, anything with a `state_dict`, or what `pack` takes.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
@@ -29,37 +33,58 @@ class Stateful:
             current = getattr(self, name)
             if isinstance(current, torch.Generator):
                 current.set_state(state[name].cpu())
+            elif isinstance(current, np.random.Generator):
+                current.bit_generator.state = state[name]
             elif hasattr(current, "load_state_dict"):
                 current.load_state_dict(state[name])
             else:
-                setattr(self, name, _restored(state[name]))
+                setattr(self, name, unpack(state[name]))
 
 
 def _state_of(value: Any) -> Any:
     if isinstance(value, torch.Generator):
         return value.get_state()
-    return value.state_dict() if hasattr(value, "state_dict") else _plain(value)
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    return value.state_dict() if hasattr(value, "state_dict") else pack(value)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Batch):
-        return {_BATCH_TYPE: type(value).__qualname__, **_plain(vars(value))}
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list) else value
+def pack(value: Any) -> Any:
+    """Tensors, arrays, numbers, text, batches and metrics, in any lists and dicts."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, torch.Tensor | str | bytes | int | float):
+        return value
+    if isinstance(value, Batch | Metrics):
+        return {_TYPE: type(value).__qualname__, **pack(vars(value))}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return {_TYPE: "ndarray", "values": torch.from_numpy(value.copy())}
+    if isinstance(value, Mapping):
+        return {pack(key): pack(item) for key, item in value.items()}
+    if isinstance(value, list | deque | tuple | set):
+        kind = next((kind for kind in (tuple, set) if isinstance(value, kind)), list)
+        return kind(map(pack, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"a checkpoint cannot hold a {type(value).__name__}")
 
 
-def _batch_types(base: type[Batch] = Batch) -> dict[str, type]:
+def _subclasses(base: type[object]) -> dict[str, type]:
     found: dict[str, type] = {base.__qualname__: base}
     for subclass in base.__subclasses__():
-        found |= _batch_types(subclass)
+        found |= _subclasses(subclass)
     return found
 
 
-def _restored(value: Any) -> Any:
+def unpack(value: Any) -> Any:
+    """A copy of what `pack` was given. A file can name only classes that are already defined."""
     if isinstance(value, dict):
-        items = {key: _restored(item) for key, item in value.items() if key != _BATCH_TYPE}
-        return _batch_types()[value[_BATCH_TYPE]](**items) if _BATCH_TYPE in value else items
-    if isinstance(value, list):
-        return [_restored(item) for item in value]
+        items = {key: unpack(item) for key, item in value.items() if key != _TYPE}
+        if _TYPE not in value:
+            return items
+        if value[_TYPE] == "ndarray":
+            return items["values"].cpu().numpy()
+        return (_subclasses(Batch) | _subclasses(Metrics))[value[_TYPE]](**items)
+    if isinstance(value, list | tuple):
+        return type(value)(map(unpack, value))
     return value.clone() if isinstance(value, torch.Tensor) else value

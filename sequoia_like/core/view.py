@@ -1,12 +1,15 @@
 """What a method is shown of a setting."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 import torch
 from gymnasium.spaces import Discrete, Space
 
 from sequoia_like.core.assumptions import Assumptions
+from sequoia_like.core.spaces import space_from_dict, space_to_dict
+
+_SPACES = ("observation_space", "action_space")
 
 
 @dataclass(frozen=True)
@@ -37,3 +40,17 @@ class SettingView:
     @property
     def is_classification(self) -> bool:
         return self.assumptions.kind == "sl" and isinstance(self.action_space, Discrete)
+
+    def to_dict(self) -> dict[str, Any]:
+        """For a checkpoint, so that a method can be rebuilt without the setting's data."""
+        spaces = {name: space_to_dict(getattr(self, name)) for name in _SPACES}
+        return vars(self) | spaces | {"assumptions": asdict(self.assumptions), "device": None}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], device: torch.device) -> Self:
+        spaces: dict[str, Any] = {name: space_from_dict(stored[name]) for name in _SPACES}
+        rest: dict[str, Any] = {
+            "assumptions": Assumptions(**stored["assumptions"]),
+            "device": device,
+        }
+        return cls(**stored | rest | spaces)

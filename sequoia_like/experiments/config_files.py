@@ -1,5 +1,6 @@
 """Reading options from YAML or JSON."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,10 @@ class _Loader(yaml.SafeLoader):
         return self.construct_yaml_int(node) if is_plain else node.value
 
 
+# YAML 1.1 takes 1e-3 for text, which matters in arguments that are passed on unchecked.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 
 

@@ -105,8 +105,20 @@ class Choices:
             )
         return self.setting
 
-    def build(self) -> Experiment:
-        setting, recipe = self._require_setting(), self.recipe
+    def _owned_by(self, *owners: str) -> dict[str, Any]:
+        # A preset serves many methods, so it may hold options that this one lacks.
+        options = self.preset_options | self.user_options
+        return {
+            name: value
+            for name, value in options.items()
+            if name in self.table and self.table[name].owner in owners
+        }
+
+    def method_options(self) -> dict[str, Any]:
+        return self._owned_by("learner", *(self.recipe.strategies if self.recipe else ()))
+
+    def build_method(self) -> Method:
+        setting, recipe, options = self._require_setting(), self.recipe, self.method_options()
         if recipe is None:
             raise UserError("method has no value.")
         if reason := recipe.why_not_applicable(setting):
@@ -114,18 +126,7 @@ class Choices:
         for name in self.user_options:
             if name not in self.table:
                 raise self.unknown_option(name)
-        # A preset serves many methods, so it may hold options that this one lacks.
-        options = {
-            k: v for k, v in (self.preset_options | self.user_options).items() if k in self.table
-        }
-
-        def owned_by(owner: str) -> dict[str, Any]:
-            return {
-                name: options.pop(name) for name in list(options) if self.table[name].owner == owner
-            }
-
-        config, made_setting = Config(**owned_by("run")), setting(**owned_by("setting"))
-        method = recipe.build(
+        return recipe.build(
             {name.removeprefix(LEARNER_PREFIX): value for name, value in options.items()},
             optional=[
                 name.removeprefix(LEARNER_PREFIX)
@@ -133,7 +134,11 @@ class Choices:
                 if name not in self.user_options
             ],
         )
-        return Experiment(made_setting, method, config)
+
+    def build(self) -> Experiment:
+        method = self.build_method()
+        setting = self._require_setting()(**self._owned_by("setting"))
+        return Experiment(setting, method, Config(**self._owned_by("run")))
 
 
 def make_experiment(**options: Any) -> Experiment:

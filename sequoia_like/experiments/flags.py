@@ -75,4 +75,5 @@ def flag_value(name: str, option: Option, typed: Any) -> Any:
     if isinstance(typed, list):
         values = [flag_value(name, option, item) for item in typed]
         return values[0] if len(values) == 1 else values
-    return parse_yaml(typed, f"--{name}") if _holds_mapping(option.annotation) else typed
+    is_mapping = _holds_mapping(option.annotation) and str(typed).lstrip().startswith("{")
+    return parse_yaml(typed, f"--{name}") if is_mapping else typed

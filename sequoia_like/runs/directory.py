@@ -1,20 +1,125 @@
-"""The output directory of a run."""
+"""The directory of a run: who may write to it, and what it says of the run."""
 
-import tempfile
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from sequoia_like.core.errors import UserError
-from sequoia_like.core.results import FILE_NAME
+import yaml
+from filelock import FileLock, Timeout
+
+from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.files import atomic_write, remove_partial_files
+from sequoia_like.core.results import FILE_NAME as RESULTS
+
+FORMAT = 1
+MANIFEST = "run.json"
+CONFIG = "config.yaml"
+METRICS = "metrics.csv"
+CHECKPOINTS = "checkpoints"
 
 
-def claim_directory(directory: Path) -> None:
-    """Find out before training, not after, whether the results can be kept."""
+def read_manifest(directory: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((directory / MANIFEST).read_bytes())
+    except FileNotFoundError:
+        raise UserError(f"{directory} holds no run: it has no {MANIFEST}.") from None
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {directory / MANIFEST}: {error}.") from error
+    if manifest.get("format") != FORMAT:
+        raise UserError(
+            f"{directory} has format {manifest.get('format')}, and this version reads {FORMAT}."
+        )
+    return manifest
+
+
+def is_finished(directory: Path) -> bool:
+    return (directory / RESULTS).exists()
+
+
+@contextmanager
+def claimed(directory: Path, resume: bool) -> Iterator[None]:
+    """Find out before training whether the results can be kept, and keep other processes out."""
+    # The system releases the lock when its process dies, however it dies.
+    lock = FileLock(directory / ".lock", timeout=0)
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=directory).close()
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"Another process is running in {directory}.") from None
     except OSError as error:
         raise UserError(f"Cannot write to the output_dir {directory}: {error.strerror}.") from error
-    if (directory / FILE_NAME).exists():
+    try:
+        _refuse_to_overwrite(directory, resume)
+        remove_partial_files(directory)
+        remove_partial_files(directory / CHECKPOINTS)
+        yield
+    finally:
+        lock.release()
+
+
+def _refuse_to_overwrite(directory: Path, resume: bool) -> None:
+    if not resume and is_finished(directory):
         raise UserError(
             f"{directory} holds a finished run. Choose another output_dir, or delete it."
         )
+    if not (directory / MANIFEST).exists():
+        for name in (CONFIG, METRICS, CHECKPOINTS, RESULTS):
+            if (directory / name).exists():
+                raise UserError(
+                    f"{directory} has a {name} that is not from a run. Choose another output_dir."
+                )
+    elif not resume and any((directory / CHECKPOINTS).glob("*.pt")):
+        raise UserError(
+            f"{directory} holds an unfinished run. Continue it with `sequoia-like resume`, or "
+            "delete it."
+        )
+
+
+def check_same_run(directory: Path, config: dict[str, Any], data: int | None) -> None:
+    """Refuse to join two different experiments into one result."""
+    manifest = read_manifest(directory)
+    for name in sorted({*config, *manifest["config"]}):
+        if (before := manifest["config"].get(name)) != config.get(name):
+            raise UserError(
+                f"Cannot resume {directory}: {name} was {before!r}, and is now "
+                f"{config.get(name)!r}."
+            )
+    if manifest["data_checksum"] != data:
+        raise UserError(f"Cannot resume {directory}: the data has changed since the run began.")
+
+
+def describe_run(
+    directory: Path,
+    config: dict[str, Any],
+    data: int | None,
+    versions: dict[str, str],
+    data_dir: Path,
+    resume: bool,
+) -> str:
+    """Write the manifest and the config, or hold a resumed run against them. Returns its id."""
+    if resume and (directory / MANIFEST).exists():
+        check_same_run(directory, config, data)
+        manifest = read_manifest(directory)
+        if manifest["versions"] != versions:
+            warn(
+                f"The run began with other versions, {manifest['versions']}, so it may not "
+                "repeat exactly."
+            )
+    else:
+        manifest = {
+            "format": FORMAT,
+            "id": uuid.uuid4().hex[:12],
+            "versions": versions,
+            "working_directory": str(Path.cwd()),
+            "data_dir": str(data_dir.absolute()),
+            "data_checksum": data,
+            "config": config,
+        }
+        with atomic_write(directory / MANIFEST) as file:
+            file.write(json.dumps(manifest, indent=1).encode() + b"\n")
+    with atomic_write(directory / CONFIG) as file:
+        file.write(yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
+    return manifest["id"]

@@ -2,16 +2,19 @@
 
 import copy
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from gymnasium.spaces import Space
+from torch import Tensor
 
 from sequoia_like.core.batch import Observations, Rewards
 from sequoia_like.core.config import Config
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import BudgetExhausted, ProtocolError
+from sequoia_like.core.loss import Loss
 from sequoia_like.core.seeding import derive_seed
+from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
 from sequoia_like.runs.runtime import resolve_device
 from sequoia_like.settings.actions import checked_actions
@@ -50,30 +53,54 @@ def make_view(setting: Setting, source: TaskSource, config: Config) -> SettingVi
     )
 
 
-class Gate:
+class Gate(Stateful):
     """The protocol's side: it holds the stream, hides task labels and enforces taking turns."""
+
+    saved = ("stream", "_action_generator")
 
     def __init__(
         self,
         stream: Stream,
-        action_space: Space[Any],
+        source: TaskSource,
         with_task_labels: bool,
-        before_request: Callable[[], None] = lambda: None,
+        seed: int,
+        log: Callable[..., None],
     ) -> None:
         self.stream = stream
         self.is_open = True
-        self._action_space = action_space
+        self.log = log
+        self.before_request: Callable[[], None] = lambda: None
+        # The method's own copies.
+        self.spaces = [
+            private_copy(space, seed) for space in (source.observation_space, source.action_space)
+        ]
+        self._action_generator = self.spaces[1].np_random
+        self._action_space = source.action_space
         self._with_task_labels = with_task_labels
-        self._before_request = before_request
         self._latest: Observations | None = None
         self._answer_due = False
+        # After a resume, the passes to go by before a new one may start.
+        self._passes_to_repeat = 0
+
+    def resume(self, state: dict[str, Any], repeat_passes: bool) -> None:
+        self.load_state_dict(state)
+        self._passes_to_repeat = self.stream.passes if repeat_passes else 0
+
+    def pass_is_done_already(self) -> bool:
+        """A resumed `fit` starts its loop over epochs again, and finds the finished ones empty."""
+        if self._passes_to_repeat > 1:
+            self._passes_to_repeat -= 1
+            return True
+        return False
 
     def begin_pass(self) -> tuple[Observations, None] | None:
         """Returns the batch that still waits for its answer, if the stream has to go on from it."""
         if self._answer_due and self._latest is not None and self.stream.budget is not None:
             return self._latest, None
         self._latest, self._answer_due = None, False
-        self.stream.begin_pass()
+        if not self._passes_to_repeat:
+            self.stream.begin_pass()
+        self._passes_to_repeat = 0
         return None
 
     def next_batch(self) -> tuple[Observations, Rewards | None] | None:
@@ -81,7 +108,7 @@ class Gate:
             raise ProtocolError("Call send(actions) before asking for the next observations.")
         if self.stream.exhausted:
             return None
-        self._before_request()
+        self.before_request()
         observations, rewards = self.stream.request()
         self._latest = shown(observations, self._with_task_labels)
         self._answer_due = rewards is None
@@ -104,9 +131,8 @@ class Gate:
 class GuardedEnvironment(Environment):
     """The method's side. It refers to its gate weakly, so it holds no data and no schedule."""
 
-    def __init__(self, gate: Gate, source: TaskSource, seed: int) -> None:
-        self.observation_space = private_copy(source.observation_space, seed)
-        self.action_space = private_copy(source.action_space, seed)
+    def __init__(self, gate: Gate) -> None:
+        self.observation_space, self.action_space = gate.spaces
         self.batch_size = gate.stream.batch_size
         self._gate_reference = weakref.ref(gate)
 
@@ -117,6 +143,8 @@ class GuardedEnvironment(Environment):
         return gate
 
     def __iter__(self) -> Iterator[tuple[Observations, Rewards | None]]:
+        if self._gate().pass_is_done_already():
+            return
         batch = self._gate().begin_pass() or self._gate().next_batch()
         while batch is not None:
             yield batch
@@ -131,3 +159,9 @@ class GuardedEnvironment(Environment):
     @property
     def steps(self) -> int:
         return self._gate().stream.steps
+
+    def log(self, values: Loss | Mapping[str, float]) -> None:
+        self._gate().log("log", values.to_log_dict() if isinstance(values, Loss) else values)
+
+    def log_image(self, name: str, image: Tensor) -> None:
+        self._gate().log("log_image", name, image)

@@ -1,38 +1,31 @@
 """Evaluating a method in a way that training cannot notice."""
 
-import time
-
 import torch
 from torch import Tensor
 
 from sequoia_like.core.batch import Observations
+from sequoia_like.core.config import Config
 from sequoia_like.core.method import Method
 from sequoia_like.core.metrics import Metrics
 from sequoia_like.core.seeding import derive_seed, seeded_globals
+from sequoia_like.core.view import SettingView
 from sequoia_like.settings.actions import checked_actions
 from sequoia_like.settings.boundary import private_copy, shown
+from sequoia_like.settings.probes import Probes
 from sequoia_like.settings.source import TaskSource
 
 
 class Evaluator:
     def __init__(
-        self,
-        source: TaskSource,
-        method: Method,
-        with_task_labels: bool,
-        seed: int,
-        device: torch.device,
+        self, source: TaskSource, method: Method, view: SettingView, config: Config
     ) -> None:
-        self.seconds = 0.0
-        self._source = source
-        self._method = method
-        self._with_task_labels = with_task_labels
-        self._seed = derive_seed(seed, "evaluation")
-        self._device = device
+        self._source, self._method, self._device = source, method, view.device
+        self._with_task_labels = view.assumptions.test_task_labels
+        self._seed = derive_seed(config.seed, "evaluation")
+        self._probes = Probes(config.probes)
 
-    def evaluate(self, subset: int | None = None) -> list[Metrics]:
-        """The metrics of each task."""
-        start = time.perf_counter()
+    def evaluate(self, subset: int | None) -> tuple[list[Metrics], dict[str, float]]:
+        """The metrics of each task, and the probes' values."""
         method = self._method
         action_space = private_copy(self._source.action_space, self._seed)
 
@@ -50,7 +43,6 @@ class Evaluator:
                 torch.autocast(self._device.type, enabled=False),
             ):
                 method.prepare_evaluation()
-                return self._source.evaluate(predict, subset)
+                return self._source.evaluate(predict, subset), self._probes.measure(method)
         finally:
             method.training = was_training
-            self.seconds += time.perf_counter() - start

@@ -1,7 +1,7 @@
 """The one loop that runs every setting."""
 
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,22 @@ import torch
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import BudgetExhausted, UserError, warn
 from sequoia_like.core.method import Method
-from sequoia_like.core.metrics import EpisodeMetrics, Metrics
-from sequoia_like.core.options import option_values, to_plain
+from sequoia_like.core.metrics import Metrics
+from sequoia_like.core.options import to_plain
 from sequoia_like.core.results import Results
 from sequoia_like.core.seeding import derive_seed, seeded_globals
-from sequoia_like.core.transfer import CurvePoint
-from sequoia_like.runs.directory import claim_directory
-from sequoia_like.runs.progress import progress_bar
+from sequoia_like.runs.directory import check_same_run, claimed, describe_run, is_finished
+from sequoia_like.runs.interruption import Interruption
+from sequoia_like.runs.progress import Reporter, progress_bar
 from sequoia_like.runs.runtime import resolve_device, torch_threads, versions
+from sequoia_like.runs.trackers import check_trackers
+from sequoia_like.runs.tracking import Tracking
 from sequoia_like.settings.base import Setting
 from sequoia_like.settings.boundary import Gate, GuardedEnvironment, make_view
 from sequoia_like.settings.evaluation import Evaluator
+from sequoia_like.settings.resolved import resolved_config
+from sequoia_like.settings.scoreboard import Scoreboard, scores_of
+from sequoia_like.settings.snapshots import Snapshots
 from sequoia_like.settings.source import Stream, TaskSource
 
 
@@ -28,94 +33,101 @@ def run_protocol(setting: Setting, method: Method, config: Config) -> Results:
     if not isinstance(method, Method):
         raise UserError(f"apply needs a Method object, such as make_method('er'), not {method!r}.")
     method.check_setting(type(setting))
-    device = resolve_device(config.device)
-    if config.output_dir is not None:
-        claim_directory(config.output_dir)
+    check_trackers(config)
     # RL batches are too small for a second thread to pay.
     threads = config.threads or (1 if setting.assumptions.kind == "rl" else torch.get_num_threads())
     with (
+        seeded_globals(derive_seed(config.seed, "globals"), resolve_device(config.device)),
+        nullcontext() if config.output_dir is None else claimed(config.output_dir, config.resume),
         torch_threads(threads),
-        seeded_globals(derive_seed(config.seed, "globals"), device),
         closing(setting.make_source(config)) as source,
     ):
-        results = _Run(setting, source, method, config).run()
-    if config.output_dir is not None:
-        results.save_to_dir(config.output_dir)
-    return results
-
-
-def _scores(metrics: list[Metrics]) -> list[float]:
-    return [task.objective for task in metrics]
+        return _Run(setting, source, method, config).run()
 
 
 class _Run:
     def __init__(
-        self,
-        setting: Setting,
-        source: TaskSource,
-        method: Method,
-        config: Config,
+        self, setting: Setting, source: TaskSource, method: Method, config: Config
     ) -> None:
-        self.setting = setting
+        self.setting, self.source, self.method, self.config = setting, source, method, config
         self.assumptions = setting.assumptions
-        self.source = source
-        self.method = method
-        self.config = config
         self.view = make_view(setting, source, config)
-        self.nb_fits = self.view.nb_fits
-        self.evaluator = Evaluator(
-            source, method, self.assumptions.test_task_labels, config.seed, self.view.device
-        )
-        self.rows: list[list[Metrics]] = []
-        self.row_steps: list[int] = []
-        self.curve: list[CurvePoint] = []
-        self.online: list[Metrics] = []
-        # Steps of the fits that have returned.
-        self.train_steps = 0
-        self.valid_steps = 0
+        self.evaluator = Evaluator(source, method, self.view, config)
+        self.board = Scoreboard()
+        self.snapshots = Snapshots(config.output_dir, method, self.view, self.board)
+        self.interruption = Interruption(deferred=self.snapshots.are_taken)
+        if config.checkpoint_every is not None and not method.can_resume:
+            raise UserError(f"checkpoint_every has no effect: {method.name} has no state_dict.")
 
     def run(self) -> Results:
-        spaces = self.method.action_spaces
-        if spaces is not None and not isinstance(self.source.action_space, spaces):
-            raise UserError(
-                f"{self.method.name} needs {' or '.join(kind.__name__ for kind in spaces)} "
-                f"actions, but this setting has {self.source.action_space}."
+        method, config, directory = self.method, self.config, self.config.output_dir
+        method.check_action_space(self.source.action_space)
+        method.training = True
+        method.configure(self.view)
+        resolved, run_id = resolved_config(self.setting, self.source, method, config), ""
+        if directory is not None:
+            data = self.source.checksum()
+            if is_finished(directory):
+                check_same_run(directory, resolved, data)
+                self.snapshots.restore_finished()
+                return Results.load(directory)
+            run_id = describe_run(
+                directory, resolved, data, versions(), config.data_dir, config.resume
             )
-        self.method.training = True
-        self.method.configure(self.view)
-        start = time.perf_counter()
-        initial = self.evaluator.evaluate()
-        for fit in range(self.nb_fits):
-            self._fit(fit)
-        if self.config.eval_every is not None and not self.curve:
-            warn(f"eval_every added no point: training took only {self.train_steps} steps.")
+            if config.resume:
+                self.snapshots.restore()
+        self.tracking = Tracking(
+            config, resolved, run_id, self.snapshots.step, self.snapshots.log_rows
+        )
+        try:
+            with self.interruption:
+                self._train()
+            results = self._results(resolved)
+            if directory is not None:
+                results.save_to_dir(directory)
+            self.tracking.log_results(results, self.board.train_steps)
+        except BaseException:
+            self.tracking.close(succeeded=False)
+            raise
+        self.tracking.close(succeeded=True)
+        return results
+
+    def _train(self) -> None:
+        board = self.board
+        self._clock = time.perf_counter()
+        board.initial = board.initial or self._evaluate(0)
+        while board.fits < self.view.nb_fits:
+            self.interruption.stop_if_pending()
+            self._fit(board.fits)
+            self._checkpoint(board.train_steps, {})
+        if self.config.eval_every is not None and not board.curve:
+            warn(f"eval_every added no point: training took only {board.train_steps} steps.")
         self.method.training = False
-        return self._results(initial, time.perf_counter() - start)
 
     def _fit(self, fit: int) -> None:
-        source, told = self.source, self.assumptions.boundaries_told
-        task = source.visits[fit] or 0
-        title = f"task {task} ({fit + 1} of {self.nb_fits})" if self.nb_fits > 1 else "training"
+        source, board, told = self.source, self.board, self.assumptions.boundaries_told
+        task, count = source.visits[fit] or 0, self.view.nb_fits
         stream = source.train_stream(fit)
+        streams = {"train": stream} | (
+            {"valid": source.valid_stream(fit)} if self.view.has_validation else {}
+        )
+
+        def log(name: str, *values: Any) -> None:
+            getattr(self.tracking, name)(*values, board.train_steps + stream.steps)
+
         with ExitStack() as stack:
+            title = f"task {task} ({fit + 1} of {count})" if count > 1 else "training"
             report = stack.enter_context(progress_bar(title, len(stream), self.config.progress))
-
-            def before_request() -> None:
-                report(stream.passes, stream.position + 1)
-                self._evaluate_what_is_due(stream, rows_due=stream.boundaries_passed())
-
-            def guarded(stream: Stream, purpose: str, *hook: Any) -> GuardedEnvironment:
-                gate = Gate(stream, source.action_space, self.assumptions.train_task_labels, *hook)
-                stack.callback(gate.close)
-                return GuardedEnvironment(gate, source, derive_seed(self.config.seed, purpose, fit))
-
-            train_env = guarded(stream, "train spaces", before_request)
-            valid = source.valid_stream(fit) if self.view.has_validation else None
-            valid_env = None if valid is None else guarded(valid, "valid spaces")
-            if told:
+            gates, envs = {}, {}
+            for name, each in streams.items():
+                seed = derive_seed(self.config.seed, f"{name} spaces", fit)
+                gates[name] = Gate(each, source, self.assumptions.train_task_labels, seed, log)
+                envs[name] = GuardedEnvironment(stack.enter_context(closing(gates[name])))
+            gates["train"].before_request = lambda: self._before_request(gates, report)
+            if not self.snapshots.restore_fit(gates) and told:
                 self.method.on_task_switch(task)
             try:
-                self.method.fit(train_env, valid_env)
+                self.method.fit(envs["train"], envs.get("valid"))
             except BudgetExhausted:
                 pass
             except StopIteration:
@@ -123,61 +135,80 @@ class _Run:
                 if not stream.exhausted:
                     raise
         rows_due = fit + 1 if told else len(source.visits)
-        if stream.steps and not stream.exhausted and len(self.rows) < rows_due - 1:
+        if stream.steps and not stream.exhausted and len(board.rows) < rows_due - 1:
             warn(
                 f"{self.method.name} stopped after {stream.steps} of {stream.budget} steps, so the "
                 "later rows of the transfer matrix follow tasks that it never saw."
             )
         self._evaluate_what_is_due(stream, rows_due)
-        self.train_steps += stream.steps
-        self.valid_steps += 0 if valid is None else valid.steps
-        self.online += [] if stream.online is None else [stream.online]
+        board.fits += 1
+        board.train_steps += stream.steps
+        board.valid_steps += streams["valid"].steps if "valid" in streams else 0
+        board.online += [] if stream.online is None else [stream.online]
+
+    def _before_request(self, gates: dict[str, Gate], report: Reporter) -> None:
+        """The method has dealt with all that it was given, so its state is whole here."""
+        stream, rows = gates["train"].stream, len(self.board.rows)
+        step, every = self.board.train_steps + stream.steps, self.config.checkpoint_every
+        self.snapshots.restore_generators()
+        report(stream.passes, stream.position + 1)
+        self._evaluate_what_is_due(stream, rows_due=stream.boundaries_passed())
+        is_stopping = self.interruption.pending is not None
+        is_due = every is not None and step // every > self.snapshots.step // every
+        if stream.steps and (is_due or is_stopping or len(self.board.rows) > rows):
+            self._checkpoint(step, gates)
+        if is_stopping:
+            self.interruption.stop_if_pending()
+
+    def _checkpoint(self, step: int, gates: dict[str, Gate]) -> None:
+        self._count_time("train")
+        self.tracking.save()
+        self.snapshots.take(step, gates, self.tracking.rows)
+
+    def _count_time(self, activity: str) -> None:
+        before, self._clock = self._clock, time.perf_counter()
+        self.board.seconds[activity] += self._clock - before
+
+    def _evaluate(self, step: int, is_curve_point: bool = False) -> list[Metrics]:
+        self._count_time("train")
+        metrics, probed = self.evaluator.evaluate(
+            self.config.eval_subset if is_curve_point else None
+        )
+        self._count_time("eval")
+        scores, prefix = scores_of(metrics), "curve" if is_curve_point else "eval"
+        values = {f"{prefix}/task_{task}": score for task, score in enumerate(scores)}
+        values |= {f"{prefix}/mean": float(np.mean(scores))}
+        self.tracking.log(values | {f"probe/{name}": value for name, value in probed.items()}, step)
+        self.board.probes += [{"step": step, **probed}] if probed else []
+        return metrics
 
     def _evaluate_what_is_due(self, stream: Stream, rows_due: int) -> None:
-        step, every = self.train_steps + stream.steps, self.config.eval_every
-        if (
-            every is not None
-            and step // every > (self.curve[-1].step if self.curve else 0) // every
-        ):
-            scores = _scores(self.evaluator.evaluate(self.config.eval_subset))
-            self.curve.append(CurvePoint(step, len(self.rows), scores))
-        if (missing := rows_due - len(self.rows)) > 0:
-            self.rows += [self.evaluator.evaluate()] * missing
-            self.row_steps += [step] * missing
+        board, every = self.board, self.config.eval_every
+        step, last_point = (
+            board.train_steps + stream.steps,
+            board.curve[-1]["step"] if board.curve else 0,
+        )
+        if every is not None and step // every > last_point // every:
+            scores = scores_of(self._evaluate(step, is_curve_point=True))
+            board.curve.append({"step": step, "row": len(board.rows), "scores": scores})
+        if (missing := rows_due - len(board.rows)) > 0:
+            board.rows += [self._evaluate(step)] * missing
+            board.row_steps += [step] * missing
 
-    def _results(self, initial: list[Metrics], seconds: float) -> Results:
-        online = sum(self.online[1:], self.online[0]).objective if self.online else np.nan
-        episodes = [task for task in self.rows[-1] if isinstance(task, EpisodeMetrics)]
-        steps = {"train_steps": self.train_steps, "valid_steps": self.valid_steps}
+    def _results(self, resolved: dict[str, Any]) -> Results:
+        steps = {"train_steps": self.board.train_steps, "valid_steps": self.board.valid_steps}
         return Results(
             setting=self.setting.name,
             method=self.method.name,
             seed=self.config.seed,
-            objective_name=initial[0].name,
-            lower_is_better=initial[0].lower_is_better,
-            transfer_matrix=np.array([_scores(row) for row in self.rows]),
-            initial_scores=np.array(_scores(initial)),
             row_tasks=self.source.visits,
             evaluated_on=self.config.evaluate_on,
-            online=None if np.isnan(online) else online,
-            # Every task has as many episodes, so this weights tasks equally.
-            success_rate=sum(episodes, EpisodeMetrics()).success_rate,
-            curve=self.curve,
-            row_steps=self.row_steps,
             tasks=to_plain(self.source.describe_tasks()),
             labels=to_plain(self.source.labels),
-            seconds={"train": seconds - self.evaluator.seconds, "eval": self.evaluator.seconds},
+            features=to_plain(self.source.features),
             statistics=to_plain(steps | self.method.statistics()),
-            config=self._resolved_config(),
+            config=resolved,
             versions=versions(),
+            resumed_at=self.snapshots.resumed_at,
+            **self.board.result_fields(),
         )
-
-    def _resolved_config(self) -> dict[str, Any]:
-        run = option_values(self.config) | {"threads": torch.get_num_threads()}
-        # Where this run's files lie is no part of the experiment.
-        del run["output_dir"], run["data_dir"], run["progress"]
-        options = option_values(self.setting) | self.source.resolved_options | run
-        resolved = {"setting": self.setting.name, "method": self.method.name, **options}
-        for name, value in self.method.effective_options().items():
-            resolved[f"method.{name}" if name in options else name] = value
-        return to_plain(resolved)

@@ -2,20 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from gymnasium.spaces import Space
 from torch import Tensor
 
 from sequoia_like.core.batch import Observations, Rewards
 from sequoia_like.core.metrics import Metrics
+from sequoia_like.core.state import Stateful
 
 # Maps observations, with their true task labels, to checked actions on the CPU.
 Predictor = Callable[[Observations], Tensor]
 
 
-class Stream(ABC):
+class Stream(Stateful, ABC):
     """A cursor over training or validation data."""
+
+    saved: ClassVar[tuple[str, ...]] = ("steps", "passes", "position", "online")
 
     batch_size: int
     # Batches in SL, environment steps in RL.
@@ -27,6 +30,8 @@ class Stream(ABC):
     budget: int | None = None
     # The score of the actions sent, where it is monitored.
     online: Metrics | None = None
+    # Set where a checkpoint's unfinished episodes could not be brought back.
+    episodes_restarted = False
 
     @abstractmethod
     def __len__(self) -> int:
@@ -69,6 +74,7 @@ class TaskSource(ABC):
     has_validation: bool
     task_classes: tuple[tuple[int, ...], ...] | None = None
     labels: list[Any] | None = None
+    features: list[dict[str, Any]] | None = None
     # The values chosen for the setting's fields that were left unset.
     resolved_options: dict[str, Any]
 
@@ -87,6 +93,10 @@ class TaskSource(ABC):
     @abstractmethod
     def describe_tasks(self) -> list[dict[str, Any]]:
         """What sets each task apart, for the results."""
+
+    def checksum(self) -> int | None:
+        """Changes if the data does, so that a run is not resumed on other data."""
+        return None
 
     def close(self) -> None:
         """Release what the source holds."""

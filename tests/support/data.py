@@ -6,6 +6,7 @@ import struct
 import numpy as np
 
 from sequoia_like.settings import SETTINGS
+from sequoia_like.settings.sl.datasets import load_dataset
 
 SL_NAMES = [name for name in SETTINGS if name.endswith("_sl")]
 RL_NAMES = [name for name in SETTINGS if name.endswith("_rl")]
@@ -56,6 +57,10 @@ def tiny(name, **options):
             "max_episode_steps": 15,
         }
     return SETTINGS[name](**defaults | options)
+
+
+def loaded(dataset, data_dir=None, **options):
+    return load_dataset(SETTINGS["incremental_sl"](dataset=dataset, **options), data_dir)
 
 
 def write_idx_folder(folder, arrays, zipped=False):

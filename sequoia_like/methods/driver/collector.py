@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ import torch
 from sequoia_like.core.batch import Actions, Observations, Rewards
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.metrics import EpisodeMetrics, GradientUsageMetric, Metrics
+from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.cuts import Cut
 from sequoia_like.methods.driver.feeds import Feed, Portion
 from sequoia_like.methods.driver.learner import Learner
@@ -16,8 +18,10 @@ from sequoia_like.methods.driver.modes import evaluating
 from sequoia_like.methods.driver.rows import Rollout, Rows
 
 
-class EpisodeCounter:
+class EpisodeCounter(Stateful):
     """Sums each lane's rewards, and hands over the episodes that have finished."""
+
+    saved = ("_returns", "_lengths", "_finished")
 
     def __init__(self, lanes: int) -> None:
         self._returns, self._lengths = np.zeros(lanes), np.zeros(lanes, dtype=int)
@@ -37,6 +41,12 @@ class EpisodeCounter:
             self._returns[ended] = self._lengths[ended] = 0
         return ended
 
+    def abandon(self, restarted: np.ndarray) -> bool:
+        """Forget the episodes of lanes that have restarted. Returns whether any was under way."""
+        was_under_way = bool(self._lengths[restarted].any())
+        self._returns[restarted] = self._lengths[restarted] = 0
+        return was_under_way
+
     def take(self) -> EpisodeMetrics:
         finished, self._finished = self._finished, EpisodeMetrics()
         return finished
@@ -44,6 +54,8 @@ class EpisodeCounter:
 
 class Collector(Feed):
     """Holds steps across updates for as long as the cut needs them."""
+
+    saved = ("_cut", "_length", "_steps", "_episodes", "usage")
 
     def __init__(
         self, env: Environment, learner: Learner, cut: Cut, generator: torch.Generator
@@ -53,6 +65,19 @@ class Collector(Feed):
         self._steps: deque[tuple[Observations, Actions, Rewards]] = deque()
         self._episodes = EpisodeCounter(env.batch_size)
         self.usage = GradientUsageMetric()
+        self._is_resuming = False
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._steps, self._is_resuming = deque(self._steps), True
+
+    def _drop_broken_episodes(self, observations: Observations) -> None:
+        """Steps from before a restart must not be joined to those after it."""
+        assert observations.done is not None
+        self._is_resuming = False
+        if self._episodes.abandon(observations.done.numpy()):
+            self._cut.forget()
+            self._steps.clear()
 
     @property
     def done(self) -> float:
@@ -63,6 +88,8 @@ class Collector(Feed):
         on_cpu = learner.device.type == "cpu"
         while not is_due and cut.now < self._length:
             observations, _ = next(self._batches)
+            if self._is_resuming:
+                self._drop_broken_episodes(observations)
             forward_pass = learner(observations if on_cpu else observations.to(learner.device))
             sample = forward_pass.actions.distribution.sample(self._generator)
             rewards = self._env.send(learner.to_environment(sample))

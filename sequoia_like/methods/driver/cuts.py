@@ -2,8 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
+
+from sequoia_like.core.state import Stateful
 
 
 @dataclass(frozen=True)
@@ -15,9 +18,10 @@ class Cutting:
     dropped: int = 0
 
 
-class Cut(ABC):
+class Cut(Stateful, ABC):
     """Watches episodes end, and says when an update is due."""
 
+    saved: ClassVar[tuple[str, ...]] = ("now", "keep_from")
     # Give each episode a backward pass of its own.
     backward_per_episode = False
 
@@ -26,6 +30,10 @@ class Cut(ABC):
         self.now = 0
         # Steps before this time are no longer needed.
         self.keep_from = 0
+
+    def forget(self) -> None:
+        """Give up the steps held."""
+        self.keep_from = self.now
 
     @abstractmethod
     def is_due(self, ended: np.ndarray) -> bool:
@@ -62,6 +70,8 @@ class WholeEpisodes(Cut):
     unfinished episodes are cut short and learned from too.
     """
 
+    saved = ("_starts", "_finished", "_spans", "_dropped", "_last_update")
+
     def __init__(
         self,
         lanes: int,
@@ -90,6 +100,10 @@ class WholeEpisodes(Cut):
         if not self._spans:
             self.keep_from = int(self._starts.min())
         return self._has_enough or self._is_overdue
+
+    def forget(self) -> None:
+        super().forget()
+        self._starts[:], self._finished[:], self._spans = self.now, 0, []
 
     @property
     def _has_enough(self) -> bool:

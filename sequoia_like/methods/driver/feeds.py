@@ -10,6 +10,7 @@ import torch
 from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.metrics import Metrics
+from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Phase
 
@@ -26,7 +27,7 @@ class Portion:
     metrics: dict[str, Metrics] = field(default_factory=dict)
 
 
-class Feed(ABC):
+class Feed(Stateful, ABC):
     # Portions in an epoch; None where that is not known beforehand.
     epoch_length: int | None = None
 
@@ -43,6 +44,8 @@ class Feed(ABC):
 class SupervisedFeed(Feed):
     """`epochs` of None goes on until something else stops training."""
 
+    saved = ("_given",)
+
     def __init__(
         self, env: Environment, epochs: int | None, predict: Callable[[Observations], Actions]
     ) -> None:
@@ -51,12 +54,19 @@ class SupervisedFeed(Feed):
         self._given = 0
         self._batches: Iterator[Any] = iter(())
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        # A resumed environment first gives an empty pass for each one that is done.
+        for _ in range(self._given // self.epoch_length):
+            next(iter(self._env), None)
+        self._batches = iter(self._env)
+
     def next_portion(self) -> Portion | None:
         if self._given % self.epoch_length == 0:
             self._batches = iter(self._env)
-        self._given += 1
         # Lightning takes a StopIteration for the end of an epoch, and would start the next.
         batch = next(self._batches, None)
+        self._given += 1
         if batch is None:
             return None
         observations, rewards = batch

@@ -46,7 +46,14 @@ class DrivenMethod(Method, Stateful):
     class HParams(DriverOptions):
         pass
 
-    saved = ("model", "updater", "_acting_generator", "_totals", "validation_history")
+    saved = (
+        "model",
+        "updater",
+        "_acting_generator",
+        "_totals",
+        "_steps_seen",
+        "validation_history",
+    )
     strategies: Sequence[Strategy] = ()
 
     def use_strategies(self, strategies: Sequence[Strategy]) -> None:
@@ -101,6 +108,8 @@ class DrivenMethod(Method, Stateful):
         self.updater = Updater(self.model, self.strategies, optimisation, options, setting)
         self._acting_generator = torch_generator(setting.seed, "acting")
         self._totals: dict[str, float] = {}
+        self._steps_seen = 0
+        self._resumed_session: dict[str, Any] | None = None
         # The log dict of each validation, with the number of updates made before it.
         self.validation_history: list[dict[str, float]] = []
 
@@ -126,28 +135,17 @@ class DrivenMethod(Method, Stateful):
             strategy.on_task_start(task_id)
 
     def fit(self, train_env: Environment, valid_env: Environment | None) -> None:
-        options, updates_before = self.hparams, self.updater.updates
-        feed: Feed
-        if self.setting.assumptions.kind == "sl":
-            feed = SupervisedFeed(train_env, options.max_epochs, self.predict)
+        session = self._make_session(train_env, valid_env)
+        resumed, self._resumed_session = self._resumed_session, None
+        if resumed is None:
+            self._steps_seen = 0
+            self.updater.optimisation.start_fit()
         else:
-            feed = Collector(
-                train_env, self.model, self.make_cut(train_env.batch_size), self._acting_generator
-            )
-        self._steps_seen = 0
-        after_portion = partial(self._after_portion, train_env)
-        session = Session(
-            self.updater, feed, options.updates_per_batch, options.max_steps, after_portion
-        )
-        if valid_env is not None and self._validates:
-            session.validate = partial(self._validate, valid_env)
-            if options.early_stopping_patience is not None:
-                session.best = BestWeights(self.model, options.early_stopping_patience)
-        self.updater.optimisation.start_fit()
-        session.run(self._trainers.make(options.validate_every))
-        if isinstance(feed, Collector):
-            self._count_usage(feed.usage)
-        if self.updater.updates == updates_before:
+            session.load_state_dict(resumed)
+        session.run()
+        if isinstance(session.feed, Collector):
+            self._count_usage(session.feed.usage)
+        if not session.updates:
             warn(
                 "No episode finished within the budget, so nothing was learned. Set "
                 "max_steps_between_updates."
@@ -155,7 +153,29 @@ class DrivenMethod(Method, Stateful):
         elif self.setting.assumptions.boundaries_told:
             for strategy in self.strategies:
                 if (phase := self._end_task(strategy)) is not None:
-                    Session(self.updater, phase).run(self._trainers.make(with_monitors=False))
+                    Session(
+                        self._trainers.make(with_monitors=False), self.updater, phase, train_env
+                    ).run()
+
+    def _make_session(self, env: Environment, valid_env: Environment | None) -> Session:
+        options = self.hparams
+        feed: Feed
+        if self.setting.assumptions.kind == "sl":
+            feed = SupervisedFeed(env, options.max_epochs, self.predict)
+        else:
+            feed = Collector(env, self.model, self.make_cut(env.batch_size), self._acting_generator)
+        session = Session(self._trainers.make(), self.updater, feed, env)
+        session.updates_per_batch, session.max_updates = (
+            options.updates_per_batch,
+            options.max_steps,
+        )
+        session.after_portion = partial(self._after_portion, env)
+        if valid_env is not None and self._validates:
+            session.validate = partial(self._validate, valid_env)
+            session.validate_every = options.validate_every
+            if options.early_stopping_patience is not None:
+                session.best = BestWeights(self.model, options.early_stopping_patience)
+        return session
 
     def _count_usage(self, usage: GradientUsageMetric) -> None:
         for name, steps in usage.details().items():
@@ -232,12 +252,19 @@ class DrivenMethod(Method, Stateful):
         return own | {strategy.name: strategy.effective_options() for strategy in self.strategies}
 
     def state_dict(self) -> dict[str, Any]:
+        # Such a checkpoint would push out the last good one.
+        for name, parameter in self.model.named_parameters():
+            if not parameter.isfinite().all():
+                raise TrainingDiverged(f"{name} is not finite after update {self.updater.updates}.")
+        session = self.model.session
         return super().state_dict() | {
-            "strategies": {s.name: s.state_dict() for s in self.strategies}
+            "strategies": {strategy.name: strategy.state_dict() for strategy in self.strategies},
+            "session": None if session is None else session.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Call `configure` first, with the view of the same setting."""
         super().load_state_dict(state)
+        self._resumed_session = state["session"]
         for strategy in self.strategies:
             strategy.load_state_dict(state["strategies"][strategy.name])

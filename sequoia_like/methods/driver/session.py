@@ -1,69 +1,105 @@
 """One run of Lightning's Trainer: what happens in each of its steps."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pytorch_lightning import Trainer
 
+from sequoia_like.core.environment import Environment
 from sequoia_like.core.loss import Loss
+from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.feeds import Feed, Portion
 from sequoia_like.methods.driver.trainer import run_trainer
 from sequoia_like.methods.driver.update import Updater
 from sequoia_like.methods.driver.validation import BestWeights
 
 
-@dataclass
-class Session:
+@dataclass(eq=False)
+class Session(Stateful):
+    """It is also the counter that the Trainer iterates: an epoch runs up to the next validation."""
+
+    saved = ("feed", "best", "_first_update", "_portions", "_done")
+
+    trainer: Trainer
     updater: Updater
     feed: Feed
+    env: Environment
     updates_per_batch: int = 1
     max_updates: int | None = None
     after_portion: Callable[[Portion], None] = lambda portion: None
     validate: Callable[[], Loss] | None = None
+    validate_every: int | None = None
     best: BestWeights | None = None
 
-    def run(self, trainer: Trainer) -> None:
-        learner, length = self.updater.learner, self.feed.epoch_length
+    def __post_init__(self) -> None:
         self._first_update = self.updater.updates
+        self._portions = 0
+        # The share of training that lay behind after the last step.
+        self._done = 0.0
+
+    def state_dict(self) -> dict[str, Any]:
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        return super().state_dict() | {
+            "callbacks": {c.state_key: c.state_dict() for c in callbacks}
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            if own := state["callbacks"].get(callback.state_key):
+                callback.load_state_dict(own)
+
+    def __iter__(self) -> Iterator[int]:
+        length = self.validate_every or self.feed.epoch_length
+        return (
+            itertools.count(self._portions)
+            if length is None
+            else iter(range(self._portions % length, length))
+        )
+
+    @property
+    def updates(self) -> int:
+        return self.updater.updates - self._first_update
+
+    def run(self) -> None:
+        learner = self.updater.learner
         learner.session = self
         try:
-            counter = itertools.count() if length is None else range(length)
-            run_trainer(trainer, learner, counter, self.validate is not None)
+            run_trainer(self.trainer, learner, self, self.validate is not None)
         finally:
             learner.session = None
         if self.best is not None:
             self.best.restore()
 
-    @property
-    def _done(self) -> float:
-        updates = self.updater.updates - self._first_update
-        return max(self.feed.done, 0 if self.max_updates is None else updates / self.max_updates)
-
     def training_step(self) -> dict[str, Any] | None:
         """What callbacks get as `outputs`: the total as `loss`, and the whole tree as `losses`."""
-        updater, learner = self.updater, self.updater.learner
-        updater.optimisation.before_update(self._done)
-        portion, outputs = self.feed.next_portion(), None
-        if portion is not None:
-            if learner.device.type != "cpu":
-                portion = replace(portion, rows=portion.rows.to(learner.device))
-            repeats = self.updates_per_batch
-            if self.max_updates is not None:
-                repeats = min(repeats, self._first_update + self.max_updates - updater.updates)
-            for left in reversed(range(repeats)):
-                loss = updater.update(portion.rows, portion.sizes, portion.is_new and not left)
-            loss = Loss(loss.name, loss.loss, loss.losses, loss.metrics | portion.metrics)
-            self.after_portion(portion)
-            outputs = {"loss": loss.loss, "losses": loss}
-            every = learner.trainer.log_every_n_steps  # type: ignore[attr-defined]
-            is_last = learner.trainer.is_last_batch or self._done >= 1
-            if every and (is_last or updater.updates % every < repeats):
-                self._log(loss)
+        self.updater.optimisation.before_update(self._done)
+        portion, before = self.feed.next_portion(), self.updater.updates
+        loss = None if portion is None else self._learn(portion)
+        self._portions += 1
+        self._done = max(self.feed.done, self.updates / (self.max_updates or float("inf")))
         if self._done >= 1:
-            learner.trainer.should_stop = True
-        return outputs
+            self.trainer.should_stop = True
+        if loss is None:
+            return None
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        is_last = self.trainer.is_last_batch or self._done >= 1
+        if every and (is_last or self.updater.updates // every > before // every):
+            self._log(loss)
+        return {"loss": loss.loss, "losses": loss}
+
+    def _learn(self, portion: Portion) -> Loss:
+        device, repeats = self.updater.learner.device, self.updates_per_batch
+        if device.type != "cpu":
+            portion = replace(portion, rows=portion.rows.to(device))
+        if self.max_updates is not None:
+            repeats = min(repeats, self.max_updates - self.updates)
+        for left in reversed(range(repeats)):
+            loss = self.updater.update(portion.rows, portion.sizes, portion.is_new and not left)
+        self.after_portion(portion)
+        return Loss(loss.name, loss.loss, loss.losses, loss.metrics | portion.metrics)
 
     def validation_step(self) -> None:
         assert self.validate is not None
@@ -71,11 +107,12 @@ class Session:
         self._log(loss)
         self.updater.optimisation.after_validation(float(loss.loss))
         if self.best is not None and self.best.should_stop(float(loss.loss)):
-            self.updater.learner.trainer.should_stop = True
+            self.trainer.should_stop = True
 
     def _log(self, loss: Loss) -> None:
-        learner, values = self.updater.learner, loss.to_log_dict()
-        # Lightning's own step count starts again with each task, so loggers are told directly.
-        learner.log_dict(values, logger=False, batch_size=1)
-        for logger in learner.trainer.loggers:
+        values = loss.to_log_dict()
+        self.env.log(values | {"updates": self.updater.updates})
+        # Lightning's own step count starts again with each task, so its loggers are told directly.
+        self.updater.learner.log_dict(values, logger=False, batch_size=1)
+        for logger in self.trainer.loggers:
             logger.log_metrics(values, step=self.updater.updates)

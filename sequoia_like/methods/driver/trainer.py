@@ -3,6 +3,7 @@
 import inspect
 import logging
 import signal
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -65,6 +66,17 @@ def _quiet_lightning() -> Iterator[None]:
                 logger.setLevel(level)
 
 
+class _KeepSigterm(Callback):
+    """Lightning's own handler would exit before the protocol could write a checkpoint."""
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
+        if callable(self._handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self._handler)
+
+
 class TrainerFactory:
     """Makes a Trainer for each fit, from the user's `trainer_options`."""
 
@@ -114,7 +126,7 @@ class TrainerFactory:
         # `logger=True` would otherwise open a new log for each task.
         self._options["logger"] = trial.loggers or False
 
-    def make(self, validate_every: int | None = None, with_monitors: bool = True) -> Trainer:
+    def make(self, with_monitors: bool = True) -> Trainer:
         """Monitors stop early or keep checkpoints. A strategy's own phase has none."""
         callbacks = [
             c
@@ -126,10 +138,8 @@ class TrainerFactory:
         options: dict[str, Any] = {
             "enable_checkpointing": any(isinstance(c, Checkpoint) for c in callbacks)
         } | self._options
-        if validate_every is not None:
-            options |= {"val_check_interval": validate_every, "check_val_every_n_epoch": None}
         with _quiet_lightning():
-            return Trainer(max_epochs=-1, callbacks=callbacks, **options)
+            return Trainer(max_epochs=-1, callbacks=[_KeepSigterm(), *callbacks], **options)
 
 
 def _forget_best_score(callback: Callback) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.loss import Loss
+from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.collector import EpisodeCounter
 from sequoia_like.methods.driver.learner import Learner
 from sequoia_like.methods.driver.rows import Rows
@@ -36,8 +37,10 @@ def validate_by_playing(env: Environment, predict: Callable[[Observations], Acti
     return Loss("val", -metrics.mean_return, metrics=metrics)
 
 
-class BestWeights:
+class BestWeights(Stateful):
     """Lives for one task, so that an easy task's score and weights never reach the next."""
+
+    saved = ("_best_cost", "_since_best", "_weights")
 
     def __init__(self, learner: Learner, patience: int) -> None:
         self._learner, self._patience = learner, patience

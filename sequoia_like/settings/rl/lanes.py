@@ -12,6 +12,7 @@ from torch import Tensor
 from sequoia_like.core.batch import Inputs, Observations, Rewards
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.metrics import EpisodeMetrics
+from sequoia_like.core.state import pack, unpack
 from sequoia_like.settings.rl.observations import as_inputs
 from sequoia_like.settings.rl.tasks import TaskSet
 
@@ -37,6 +38,8 @@ class Lanes:
         self._succeeded = np.zeros(count, dtype=bool)
         self._judged = np.zeros(count, dtype=bool)
         self._gains = np.ones(count)
+        # For each lane: the arguments of its last reset, then each action and change of physics.
+        self._histories: list[list[Any]] = [[] for _ in range(count)]
 
     def reset(
         self, lane: int, task: int, seed: int, parameters: Mapping[str, float] | None = None
@@ -46,7 +49,10 @@ class Lanes:
             self._made[lane, index] = self._tasks.factories[index]()
         self._envs[lane], self.task_of_lane[lane] = self._made[lane, index], task
         self.set_parameters(lane, parameters or self._tasks.parameters[task])
+        self._histories[lane] = [(task, seed, parameters)]
         observation, _ = self._envs[lane].reset(seed=seed)
+        for array in self._x.values():
+            array[lane] = 0
         self._tasks.codecs[index].write(observation, self._x, lane)
         self._is_first[lane] = True
         self._returns[lane] = self._lengths[lane] = self._succeeded[lane] = self._judged[lane] = 0
@@ -55,6 +61,7 @@ class Lanes:
         if parameters:
             self._tasks.physics.apply(self._envs[lane].unwrapped, parameters)
             self._gains[lane] = self._tasks.physics.action_gain(parameters)
+            self._histories[lane].append(parameters)
 
     def observations(self) -> Observations:
         labels, done = self.task_of_lane.copy(), self._is_first.copy()
@@ -70,14 +77,17 @@ class Lanes:
         if tasks.permutations is not None:
             actions = tasks.permutations.actions(actions, self.task_of_lane)
         if isinstance(space, Discrete):
-            return (actions + tasks.first_action).tolist()
+            return tasks.native_actions[
+                self.task_of_lane if tasks.shift is None else 0, actions
+            ].tolist()
         if isinstance(space, Box):
             actions = (actions.clip(space.low, space.high).T * self._gains).T
         return actions.astype(space.dtype)
 
     def step(self, actions: Tensor, lanes: Iterable[int]) -> tuple[Rewards, list[int]]:
         """Step some lanes; the others keep their row. Also returns the lanes that ended."""
-        native = self._native_actions(actions.numpy())
+        given = actions.numpy()
+        native, plain = self._native_actions(given), given.tolist()
         rewards = np.zeros(self.count)
         terminated, truncated, success = np.zeros((3, self.count), dtype=bool)
         stepped, ended = list(lanes), []
@@ -88,6 +98,7 @@ class Lanes:
                 observation, self._x, lane
             )
             rewards[lane] = reward
+            self._histories[lane].append(plain[lane])
             if is_terminal or is_cut:
                 terminated[lane], truncated[lane] = is_terminal, is_cut
                 ended.append(lane)
@@ -118,6 +129,27 @@ class Lanes:
                 f"An episode has not ended after {LONGEST_UNLIMITED_EPISODE:,} steps, and the "
                 "environment has no time limit. Set max_episode_steps."
             )
+
+    def state_dict(self) -> dict[str, Any]:
+        """An episode is saved as its seed and its actions. No environment is pickled."""
+        return pack({"histories": self._histories, "x": self._x, "returns": self._returns})
+
+    def replay(self, state: dict[str, Any]) -> bool:
+        """Play the saved episodes again. Returns whether every lane arrived where it had been."""
+        state, space = unpack(state), self._tasks.action_space
+        dtype = torch.float32 if isinstance(space, Box) else torch.long
+        for lane, (start, *events) in enumerate(state["histories"]):
+            self.reset(lane, *start)
+            for event in events:
+                if isinstance(event, dict):
+                    self.set_parameters(lane, event)
+                    continue
+                action = torch.tensor(event, dtype=dtype)
+                if self.step(action.expand(self.count, *action.shape), [lane])[1]:
+                    return False
+        self._is_first = self._lengths == 0
+        same_x = all(np.array_equal(self._x[key], x) for key, x in state["x"].items())
+        return same_x and np.array_equal(self._returns, state["returns"])
 
     def close(self) -> None:
         while self._made:

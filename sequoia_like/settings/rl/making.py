@@ -1,31 +1,65 @@
-"""Making an environment from an id or a function."""
+"""Making an environment from an id or a function, and wrapping it."""
 
 import weakref
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.options import call_factory, look_up
+
+
+def _with_arguments(option: str, maker: Any) -> tuple[Any, dict[str, Any]]:
+    if not isinstance(maker, Mapping):
+        return maker, {}
+    if len(maker) != 1 or not isinstance(arguments := next(iter(maker.values())), Mapping):
+        raise UserError(
+            f"A {option} with arguments is written {{name: {{argument: value}}}}, not {maker}."
+        )
+    return next(iter(maker)), {name: _as_meant(value) for name, value in arguments.items()}
+
+
+def _as_meant(value: Any) -> Any:
+    # YAML has no tuples, and Gymnasium's wrappers insist on them for shapes.
+    is_shape = isinstance(value, list) and all(isinstance(item, int) for item in value)
+    return tuple(value) if is_shape else value
 
 
 class EnvironmentFactory:
-    def __init__(self, maker: Any, max_episode_steps: int | None) -> None:
+    def __init__(self, maker: Any, wrappers: Sequence[Any], max_episode_steps: int | None) -> None:
+        maker, self._arguments = _with_arguments("dataset", maker)
         self.name = (
             maker if isinstance(maker, str) else getattr(maker, "__name__", type(maker).__name__)
         )
-        self._maker = maker
+        # After the colon stands a function, or an id that the module registers: Env-v0.
+        is_function = (
+            isinstance(maker, str) and maker.partition(":")[2].replace(".", "").isidentifier()
+        )
+        self._maker = look_up("dataset", maker, {}) if is_function else maker
+        self._wrappers = [
+            (look_up("wrapper", wrapper, _gymnasium_wrappers()), arguments)
+            for wrapper, arguments in (_with_arguments("wrapper", wrapper) for wrapper in wrappers)
+        ]
         self._limit = max_episode_steps
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __call__(self) -> gym.Env[Any, Any]:
-        if isinstance(self._maker, str):
-            try:
-                return gym.make(
-                    self._maker, max_episode_steps=self._limit, disable_env_checker=True
-                )
-            except (gym.error.Error, ImportError) as error:
-                raise UserError(f"Cannot make the environment {self._maker!r}: {error}") from error
-        env = self._maker()
+        env = self._from_id() if isinstance(self._maker, str) else self._from_function()
+        for wrapper, arguments in self._wrappers:
+            env = call_factory("wrapper", wrapper, env, **arguments)
+            if not isinstance(env, gym.Env):
+                raise UserError(f"The wrapper {wrapper!r} must return an environment, not {env!r}.")
+        return env
+
+    def _from_id(self) -> gym.Env[Any, Any]:
+        try:
+            return gym.make(self._maker, self._limit, disable_env_checker=True, **self._arguments)
+        except (gym.error.Error, ImportError, TypeError) as error:
+            raise UserError(f"Cannot make the environment {self._maker!r}: {error}") from error
+
+    def _from_function(self) -> gym.Env[Any, Any]:
+        env = call_factory("dataset", self._maker, **self._arguments)
         if not isinstance(env, gym.Env):
             raise UserError(
                 f"The dataset function {self.name} must return a Gymnasium environment, not "
@@ -45,6 +79,10 @@ class EnvironmentFactory:
                 f"{own_limit} itself."
             )
         return gym.wrappers.TimeLimit(env, self._limit)
+
+
+def _gymnasium_wrappers() -> dict[str, Any]:
+    return {name: value for name, value in vars(gym.wrappers).items() if isinstance(value, type)}
 
 
 def time_limit(env: gym.Env[Any, Any]) -> int | None:

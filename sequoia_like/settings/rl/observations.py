@@ -52,11 +52,17 @@ class ObservationCodec:
 
     def write(self, observation: Any, arrays: Arrays, row: int) -> None:
         for key, convert in self._converters.items():
-            arrays[key][row] = convert(observation if key is None else observation[key])
+            value = convert(observation if key is None else observation[key])
+            arrays[key][row, : len(value)] = value
 
 
 def hull(boxes: Sequence[spaces.Box]) -> spaces.Box:
-    return spaces.Box(np.min([box.low for box in boxes], 0), np.max([box.high for box in boxes], 0))
+    """Boxes with fewer channels count as padded with zeros."""
+    shape = max(box.shape for box in boxes)
+    bounds = np.zeros((2, len(boxes), *shape), np.float32)
+    for index, box in enumerate(boxes):
+        bounds[:, index, : box.shape[0]] = box.low, box.high
+    return spaces.Box(bounds[0].min(0), bounds[1].max(0))
 
 
 def as_space(boxes: dict[Any, spaces.Box]) -> spaces.Space[Any]:

@@ -15,7 +15,8 @@ from sequoia_like.settings.base import Setting
 if TYPE_CHECKING:
     from sequoia_like.settings.source import TaskSource
 
-EnvironmentMaker = str | Callable[[], Any]
+# A name, a function, or a name with arguments: {CartPole-v1: {sutton_barto_reward: true}}.
+Maker = str | Callable[..., Any] | Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,8 +28,8 @@ class ContinualRLSetting(Setting):
         "rl", "drifts", boundaries_told=False, train_task_labels=False, test_task_labels=False
     )
 
-    # A Gymnasium id, or one for each task.
-    dataset: EnvironmentMaker | tuple[EnvironmentMaker, ...] = "CartPole-v1"
+    # A Gymnasium id, module:Env-v0 or module:function; or one for each task.
+    dataset: Maker | tuple[Maker, ...] = "CartPole-v1"
     # How tasks differ. Unset: physics where the environment has parameters, else permute.
     shift: Literal["physics", "permute"] | None = None
     # The physics of each task, in place of random draws: '{}' '{gravity: 20, length: 1}'.
@@ -41,6 +42,8 @@ class ContinualRLSetting(Setting):
     test_episodes_per_task: Count = 10
     # The time limit of an episode. Unset: the environment's own.
     max_episode_steps: Count | None = None
+    # Wrappers for each environment, innermost first: module:Class, or '{module:Class: {a: 1}}'.
+    wrappers: tuple[Maker, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,7 @@
 """Streams of environment steps, for training and for validation."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -45,6 +46,8 @@ class TrainingStream(_LaneStream):
     interpolated at every step; other tasks are drawn for each episode with a sliding probability.
     """
 
+    saved = ("_rng", "_visit_of_lane", "_steps_of_visit")
+
     def __init__(
         self,
         tasks: TaskSet,
@@ -66,6 +69,19 @@ class TrainingStream(_LaneStream):
         self._steps_of_visit = np.zeros(len(visits), dtype=int)
         for lane in range(num_envs):
             self._reset(lane)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"lanes": self._lanes.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.episodes_restarted = not self._lanes.replay(state["lanes"])
+        if self.episodes_restarted:
+            for lane in range(self.batch_size):
+                self._steps_of_visit[self._visit_of_lane[lane]] += self._lanes.episode(
+                    lane
+                ).total_length
+                self._reset(lane)
 
     def __len__(self) -> int:
         return self._length

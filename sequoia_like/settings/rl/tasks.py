@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from sequoia_like.core.errors import UserError
@@ -26,7 +27,10 @@ class TaskSet:
     def __init__(self, setting: ContinualRLSetting, seed: int) -> None:
         listed = isinstance(setting.dataset, tuple)
         makers = setting.dataset if isinstance(setting.dataset, tuple) else (setting.dataset,)
-        self.factories = [EnvironmentFactory(maker, setting.max_episode_steps) for maker in makers]
+        self.factories = [
+            EnvironmentFactory(maker, setting.wrappers, setting.max_episode_steps)
+            for maker in makers
+        ]
         with ExitStack() as stack:
             envs = [stack.enter_context(closing(factory())) for factory in self.factories]
             self._read_spaces(envs)
@@ -57,26 +61,35 @@ class TaskSet:
 
     def _read_spaces(self, envs: list[gym.Env[Any, Any]]) -> None:
         self.codecs = [ObservationCodec(env.observation_space) for env in envs]
-        shapes = [{key: box.shape for key, box in codec.boxes.items()} for codec in self.codecs]
+        # Tasks may differ in their number of channels and of discrete actions, which are padded.
+        shapes = [{key: box.shape[1:] for key, box in codec.boxes.items()} for codec in self.codecs]
+        spaces = [env.action_space for env in envs]
+        discrete = [space for space in spaces if isinstance(space, Discrete)]
         for task, env in enumerate(envs):
-            if shapes[task] != shapes[0] or env.action_space != envs[0].action_space:
+            if shapes[task] != shapes[0] or (
+                len(discrete) < len(envs) and spaces[task] != spaces[0]
+            ):
                 raise UserError(
-                    f"All tasks need the same spaces, but task 0 has {envs[0].observation_space} "
-                    "and "
-                    f"{envs[0].action_space}, and task {task} has {env.observation_space} and "
-                    f"{env.action_space}."
+                    f"Task 0 has {envs[0].observation_space} and {spaces[0]}, but task {task} has "
+                    f"{env.observation_space} and {spaces[task]}. Only channels and discrete "
+                    "actions may differ."
                 )
         self.boxes = {key: hull([codec.boxes[key] for codec in self.codecs]) for key in shapes[0]}
-        space = envs[0].action_space
-        if not isinstance(space, Discrete | Box | MultiDiscrete | MultiBinary):
+        if not isinstance(spaces[0], Discrete | Box | MultiDiscrete | MultiBinary):
             raise UserError(
-                f"Actions in {space} cannot be given as a tensor. Wrap the environment."
+                f"Actions in {spaces[0]} cannot be given as a tensor. Wrap the environment."
             )
-        # Methods count discrete actions from 0.
-        self.first_action = int(space.start) if isinstance(space, Discrete) else 0
-        self.action_space: gym.Space[Any] = (
-            Discrete(int(space.n)) if isinstance(space, Discrete) else space
-        )
+        self.action_space: gym.Space[Any] = spaces[0]
+        if discrete:
+            count = max(int(space.n) for space in discrete)
+            self.action_space = Discrete(count)
+            # Methods count from 0. An action that a task lacks stands for its first one.
+            self.native_actions = np.array(
+                [
+                    [space.start + (action if action < space.n else 0) for action in range(count)]
+                    for space in discrete
+                ]
+            )
 
     def _physics_of_tasks(self, setting: ContinualRLSetting, seed: int) -> list[dict[str, float]]:
         if setting.task_schedule:

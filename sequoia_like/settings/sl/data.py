@@ -1,7 +1,9 @@
-"""A labelled data set in memory, checked once."""
+"""A labelled data set, checked once."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -9,49 +11,96 @@ from torch import Tensor
 
 from sequoia_like.core.errors import UserError
 
+if TYPE_CHECKING:
+    from sequoia_like.settings.sl.readers.samples import StreamedInputs
+
 _CHANNEL_COUNTS = (1, 3, 4)
 
 
 @dataclass(frozen=True)
+class Part:
+    """Training or test samples. Images are channels first, and keep their type until batched."""
+
+    x: Tensor | StreamedInputs
+    y: np.ndarray
+    # Each sample's task, where the data itself says.
+    tasks: np.ndarray | None = None
+
+    @classmethod
+    def checked(cls, suffix: str, x: Any, y: Any, tasks: Any = None) -> Self:
+        """Messages call the arrays x, y and task, followed by `suffix`."""
+        x = x if hasattr(x, "read_batches") else checked_inputs(f"x{suffix}", x)
+        if tasks is not None:
+            tasks = _labels("task", suffix, tasks, len(x)).reshape(len(x))
+        return cls(x, _labels("y", suffix, y, len(x)), tasks)
+
+    def __getitem__(self, mask: np.ndarray) -> Self:
+        rows = np.flatnonzero(mask)
+        return replace(
+            self,
+            x=self.x[rows],
+            y=self.y[rows],
+            tasks=None if self.tasks is None else self.tasks[rows],
+        )
+
+
+@dataclass(frozen=True)
 class LabelledData:
-    """Images are channels first, and stay in their own type until they are batched."""
+    """Float targets make a regression problem; any other labels are classes."""
 
-    x_train: Tensor
-    y_train: np.ndarray
-    x_test: Tensor
-    y_test: np.ndarray
-    # The value of a full pixel, by which inputs are divided; None where they are used as they are.
-    pixel_max: int | None
-
-    @property
-    def is_regression(self) -> bool:
-        return self.y_train.dtype.kind == "f"
+    train: Part
+    # None until a test split has been made.
+    test: Part | None = None
+    # The value of a full pixel in uint8 images.
+    pixel_max: int = 255
+    # For a table, the column of each input and, if it is one-hot, its category.
+    features: list[dict[str, Any]] | None = None
+    # The setting's options that the reader took into account.
+    options_used: tuple[str, ...] = ()
 
     @classmethod
     def from_arrays(
         cls, x_train: Any, y_train: Any, x_test: Any, y_test: Any, pixel_max: int = 255
     ) -> Self:
-        """Float targets make a regression problem; any other labels are classes."""
-        train, test = _inputs("x_train", x_train), _inputs("x_test", x_test)
-        if train.shape[1:] != test.shape[1:] or train.dtype != test.dtype:
-            raise UserError(
-                f"x_train has {train.dtype} samples of shape {tuple(train.shape[1:])}, "
-                f"but x_test has {test.dtype} samples of shape {tuple(test.shape[1:])}."
-            )
-        y_train, y_test = (
-            _targets("y_train", y_train, len(train)),
-            _targets("y_test", y_test, len(test)),
+        return cls(
+            Part.checked("_train", x_train, y_train),
+            Part.checked("_test", x_test, y_test),
+            pixel_max,
         )
-        if (y_train.dtype.kind == "f") != (y_test.dtype.kind == "f"):
+
+    def __post_init__(self) -> None:
+        train, test = self.train, self.test
+        if test is None:
+            return
+        if train.x.shape[1:] != test.x.shape[1:] or train.x.dtype != test.x.dtype:
+            raise UserError(
+                f"x_train has {train.x.dtype} samples of shape {tuple(train.x.shape[1:])}, "
+                f"but x_test has {test.x.dtype} samples of shape {tuple(test.x.shape[1:])}."
+            )
+        if self.is_regression != (test.y.dtype.kind == "f"):
             raise UserError(
                 "Only one of y_train and y_test holds floats. Make both floats for regression, "
                 "or neither for classification."
             )
-        if y_train.shape[1:] != y_test.shape[1:]:
+        if train.y.shape[1:] != test.y.shape[1:]:
             raise UserError(
-                f"y_train has {y_train.shape[1]} columns, but y_test has {y_test.shape[1]}."
+                f"y_train has {train.y.shape[1]} columns, but y_test has {test.y.shape[1]}."
             )
-        return cls(train, y_train, test, y_test, pixel_max if train.dtype == torch.uint8 else None)
+        if (train.tasks is None) != (test.tasks is None):
+            raise UserError(
+                "Only one of the training and the test data says which task a sample is in."
+            )
+
+    @property
+    def is_regression(self) -> bool:
+        return self.train.y.dtype.kind == "f"
+
+
+def check_memory(what: object, size: int, limit_gb: float) -> None:
+    if size > limit_gb * 1e9:
+        raise UserError(
+            f"{what} needs {size / 1e9:.3g} GB in memory, but memory_limit_gb is {limit_gb:g}."
+        )
 
 
 def _as_array(name: str, values: Any) -> np.ndarray:
@@ -64,7 +113,7 @@ def _as_array(name: str, values: Any) -> np.ndarray:
     return array
 
 
-def _finite_floats(name: str, array: np.ndarray) -> np.ndarray:
+def _finite_floats(name: str, array: np.ndarray, row_numbers: Any = None) -> np.ndarray:
     try:
         with np.errstate(over="ignore"):
             floats = array.astype(np.float32, copy=False)
@@ -72,14 +121,15 @@ def _finite_floats(name: str, array: np.ndarray) -> np.ndarray:
         raise UserError(f"{name} must hold numbers: {error}.") from error
     finite_rows = np.isfinite(floats).reshape(len(floats), -1).all(axis=1)
     if not finite_rows.all():
-        raise UserError(f"{name} has a NaN or infinite value in row {finite_rows.argmin()}.")
+        row = finite_rows.argmin() if row_numbers is None else row_numbers[finite_rows.argmin()]
+        raise UserError(f"{name} has a NaN or infinite value in row {row}.")
     return floats
 
 
-def _inputs(name: str, values: Any) -> Tensor:
+def checked_inputs(name: str, values: Any, row_numbers: Any = None) -> Tensor:
     array = _as_array(name, values)
     if not (array.dtype == np.uint8 and array.ndim >= 3):
-        array = _finite_floats(name, array)
+        array = _finite_floats(name, array, row_numbers)
     if array.ndim in (1, 3):
         array = array[:, None]
     elif (
@@ -91,12 +141,11 @@ def _inputs(name: str, values: Any) -> Tensor:
     return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
-def _targets(name: str, values: Any, count: int) -> np.ndarray:
+def _labels(stem: str, suffix: str, values: Any, count: int) -> np.ndarray:
+    name = stem + suffix
     array = _as_array(name, values)
     if len(array) != count:
-        raise UserError(
-            f"{name} has {len(array)} rows, but {name.replace('y', 'x', 1)} has {count}."
-        )
+        raise UserError(f"{name} has {len(array)} rows, but x{suffix} has {count}.")
     if array.dtype == object:
         missing = [
             row for row, label in enumerate(array.ravel()) if label is None or label != label
@@ -104,7 +153,7 @@ def _targets(name: str, values: Any, count: int) -> np.ndarray:
         if missing:
             raise UserError(f"{name} has no label in row {missing[0]}.")
         array = np.array(array.tolist())
-    if array.dtype.kind == "f":
+    if array.dtype.kind == "f" and (stem == "y" or array.size == count):
         return _finite_floats(name, array).reshape(count, -1)
     if array.size != count:
         raise UserError(

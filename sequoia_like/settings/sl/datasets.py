@@ -1,89 +1,155 @@
-"""From the `dataset` option to data in memory."""
+"""From the `dataset` option to checked data with a test split."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from functools import partial
+import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch.utils.data import Dataset
 
 from sequoia_like.core.errors import UserError, suggest
-from sequoia_like.settings.sl.data import LabelledData
-from sequoia_like.settings.sl.idx import load_idx_folder
+from sequoia_like.core.options import call_factory, look_up
+from sequoia_like.core.seeding import numpy_generator
+from sequoia_like.settings.sl import splits
+from sequoia_like.settings.sl.data import LabelledData, Part, check_memory
+from sequoia_like.settings.sl.readers import from_continuum
+from sequoia_like.settings.sl.readers.idx import load_idx_folder
+from sequoia_like.settings.sl.readers.images import ImageFolder, split_folders, visible
+from sequoia_like.settings.sl.readers.named import NAMED
+from sequoia_like.settings.sl.readers.npz import load_npz
+from sequoia_like.settings.sl.readers.samples import load_samples
 
+if TYPE_CHECKING:
+    from sequoia_like.settings.sl.settings import ContinualSLSetting
 
-def _fixed_split(x: np.ndarray, y: np.ndarray, stratify: bool) -> list[np.ndarray]:
-    """Like a published test set, this one does not change with the run's seed."""
-    from sklearn.model_selection import train_test_split
-
-    return train_test_split(x, y, test_size=0.2, random_state=0, stratify=y if stratify else None)
-
-
-def _digits(data_dir: Path) -> LabelledData:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    x_train, x_test, y_train, y_test = _fixed_split(
-        digits.images.astype(np.uint8), digits.target, stratify=True
-    )
-    return LabelledData.from_arrays(x_train, y_train, x_test, y_test, pixel_max=16)
-
-
-def _diabetes(data_dir: Path) -> LabelledData:
-    from sklearn.datasets import load_diabetes
-
-    # scikit-learn's own scaling has seen the test rows.
-    x, y = load_diabetes(return_X_y=True, scaled=False)
-    x_train, x_test, y_train, y_test = _fixed_split(x, y, stratify=False)
-    mean, std = x_train.mean(axis=0), x_train.std(axis=0)
-    return LabelledData.from_arrays((x_train - mean) / std, y_train, (x_test - mean) / std, y_test)
-
-
-def _from_torchvision(class_name: str, data_dir: Path) -> LabelledData:
-    from torchvision import datasets
-
-    make = getattr(datasets, class_name)
-    try:
-        train, test = (make(data_dir, train=part, download=True) for part in (True, False))
-    except (OSError, RuntimeError) as error:
-        if hasattr(make, "resources"):
-            files, folder = [name for name, _ in make.resources], data_dir / class_name / "raw"
-        else:
-            files, folder = [make.filename], data_dir
-        cause = " ".join(str(error).split())
-        raise UserError(
-            f"Cannot get {class_name} ({cause}). Put {', '.join(files)} in {folder}."
-        ) from error
-    return LabelledData.from_arrays(train.data, train.targets, test.data, test.targets)
-
-
-DATASETS: dict[str, Callable[[Path], LabelledData]] = {
-    "digits": _digits,
-    "diabetes": _diabetes,
-    "mnist": partial(_from_torchvision, "MNIST"),
-    "fashion_mnist": partial(_from_torchvision, "FashionMNIST"),
-    "kmnist": partial(_from_torchvision, "KMNIST"),
-    "cifar10": partial(_from_torchvision, "CIFAR10"),
-    "cifar100": partial(_from_torchvision, "CIFAR100"),
+DEFAULT_TEST_FRACTION = 0.2
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+# Options that only some data has a use for, and which data that is.
+_ONLY_FOR = {
+    **dict.fromkeys(("target", "task_column", "ignore_columns", "categorical_columns"), "a table"),
+    **dict.fromkeys(("test_fraction", "split_seed"), "data without a test split"),
+    "image_size": "image files",
+    "num_workers": "image files or a Dataset",
 }
 
 
-def load_dataset(dataset: Any, data_dir: Path) -> LabelledData:
-    if isinstance(dataset, str) and dataset in DATASETS:
-        return DATASETS[dataset](data_dir)
-    if isinstance(dataset, str | os.PathLike):
-        path = Path(dataset).expanduser()
-        if path.is_dir():
-            return load_idx_folder(path)
-        if path.exists():
-            raise UserError(
-                f"The dataset {path} is a file. Give the folder that holds the IDX files."
-            )
+def dataset_path(dataset: Any) -> Path | None:
+    """Where the data lies, if `dataset` names a file or a folder."""
+    is_path = isinstance(dataset, os.PathLike) or (
+        isinstance(dataset, str) and dataset not in NAMED
+    )
+    return (
+        Path(dataset).expanduser().absolute()
+        if is_path and Path(dataset).expanduser().exists()
+        else None
+    )
+
+
+def load_dataset(setting: ContinualSLSetting, data_dir: Path) -> LabelledData:
+    data = _with_target_type(_read(setting.dataset, setting, data_dir), setting.target_type)
+    used = (*data.options_used, *(("test_fraction", "split_seed") if data.test is None else ()))
+    for option, kind in _ONLY_FOR.items():
+        if getattr(setting, option) not in (None, ()) and option not in used:
+            raise UserError(f"{option} has no effect on this dataset: it is for {kind}.")
+    if data.test is not None:
+        return data
+    # Not the run's seed: tuning with one seed would then see the test rows of another.
+    rng, whole = numpy_generator(setting.split_seed or 0, "test split"), data.train
+    strata = splits.strata(None if data.is_regression else whole.y, whole.tasks, len(whole.y))
+    is_test = splits.hold_out(strata, setting.test_fraction or DEFAULT_TEST_FRACTION, rng)
+    if not is_test.any():
         raise UserError(
-            f"The dataset {str(dataset)!r} is neither a folder nor a built-in name. "
-            f"{suggest(dataset, DATASETS)}"
+            "The dataset has too few samples of each class to hold any out for testing."
         )
-    if isinstance(dataset, tuple | list) and len(dataset) == 4:
-        return LabelledData.from_arrays(*dataset)
-    raise UserError("dataset must be a name, a folder, or (x_train, y_train, x_test, y_test).")
+    return replace(data, train=whole[~is_test], test=whole[is_test])
+
+
+def _with_target_type(data: LabelledData, wanted: str | None) -> LabelledData:
+    if wanted is None or (wanted == "regression") == data.is_regression:
+        return data
+
+    def converted(part: Part) -> Part:
+        if wanted == "regression" and part.y.dtype.kind in "biu":
+            return replace(part, y=part.y.astype(np.float32)[:, None])
+        if wanted == "classification" and part.y.shape[1] == 1 and (part.y % 1 == 0).all():
+            return replace(part, y=part.y[:, 0].astype(np.int64))
+        raise UserError(
+            f"target_type {wanted} does not suit targets such as {np.unique(part.y)[:3].tolist()}."
+        )
+
+    return replace(
+        data, train=converted(data.train), test=None if data.test is None else converted(data.test)
+    )
+
+
+def _read(dataset: Any, setting: ContinualSLSetting, data_dir: Path) -> LabelledData:
+    if (path := dataset_path(dataset)) is not None:
+        return _read_path(path, setting)
+    if isinstance(dataset, str | os.PathLike):
+        name = os.fspath(dataset)
+        if name in NAMED:
+            return NAMED[name](data_dir)
+        if name.startswith(from_continuum.PREFIX):
+            dataset = from_continuum.from_catalogue(
+                name.removeprefix(from_continuum.PREFIX), data_dir
+            )
+        elif all(part.replace(".", "").isidentifier() for part in name.partition(":")[::2]):
+            dataset = look_up("dataset", name, {})
+        else:
+            hint = "" if Path(name).suffix or os.sep in name else suggest(name, NAMED)
+            raise UserError(
+                f"The dataset {name!r} is no file, folder or built-in name. {hint}".strip()
+            )
+    if callable(dataset):
+        dataset = call_factory("dataset", dataset)
+    given = list(dataset) if isinstance(dataset, tuple | list) else [dataset]
+    given = [
+        from_continuum.as_torch_dataset(item) if from_continuum.is_continuum(item) else item
+        for item in given
+    ]
+    if len(given) in (1, 2) and all(isinstance(item, Dataset) for item in given):
+        return load_samples(given, setting)
+    if len(given) == 4:
+        return LabelledData.from_arrays(*given)
+    if len(given) in (2, 3):
+        return LabelledData(Part.checked("", *given))
+    raise UserError(
+        "dataset must be a name, a path, a Dataset or a pair of them, "
+        "(x, y), (x, y, task) or (x_train, y_train, x_test, y_test)."
+    )
+
+
+def _read_path(path: Path, setting: ContinualSLSetting) -> LabelledData:
+    tables = [path]
+    if path.is_dir():
+        files = [file for file in visible(path) if file.is_file()]
+        if idx_files := [file for file in files if re.search(r"idx\d", file.name.lower())]:
+            check_memory(
+                path, sum(file.stat().st_size for file in idx_files), setting.memory_limit_gb
+            )
+            return load_idx_folder(path)
+        tables = [
+            file
+            for stem in ("train", "test")
+            for file in files
+            if file.stem.lower() == stem and file.suffix.lower() in _TABLE_SUFFIXES
+        ]
+        has_folders = len(files) < len(visible(path))
+        if [file.stem.lower() for file in tables] != ["train", "test"] or (
+            has_folders and setting.target is None
+        ):
+            return load_samples([ImageFolder(folder) for folder in split_folders(path)], setting)
+    elif path.suffix.lower() == ".npz":
+        return load_npz(path, setting.memory_limit_gb)
+    elif path.suffix.lower() not in _TABLE_SUFFIXES:
+        raise UserError(
+            f"Cannot read {path}. Give a folder, or a file ending in .npz, "
+            f"{', '.join(_TABLE_SUFFIXES)}."
+        )
+    from sequoia_like.settings.sl.readers.tables import load_tables
+
+    return load_tables(tables, setting)

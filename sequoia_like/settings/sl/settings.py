@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from sequoia_like.core.assumptions import Assumptions
 from sequoia_like.core.config import Config
-from sequoia_like.core.options import Check, Count
+from sequoia_like.core.options import Check, Count, Index, Positive
 from sequoia_like.settings.base import Setting
 
 if TYPE_CHECKING:
     from sequoia_like.settings.source import TaskSource
 
+ImageSize = Annotated[
+    tuple[Count, ...], Check(lambda sides: len(sides) in (1, 2), "a side, or a height and a width")
+]
+Share = Annotated[float, Check(lambda value: 0 < value < 1, "above 0 and below 1")]
 ShareBelowOne = Annotated[float, Check(lambda value: 0 <= value < 1, "at least 0 and below 1")]
 
 
@@ -26,7 +30,7 @@ class ContinualSLSetting(Setting):
         "sl", "drifts", boundaries_told=False, train_task_labels=False, test_task_labels=False
     )
 
-    # digits, diabetes, mnist, fashion_mnist, kmnist, cifar10, cifar100, or a folder of IDX files.
+    # digits, diabetes, mnist, fashion_mnist, kmnist, cifar10, cifar100, or a file or a folder.
     dataset: Any = "digits"
     # New classes in each task: one number, or one for each task.
     increment: Count | tuple[Count, ...] | None = None
@@ -42,6 +46,27 @@ class ContinualSLSetting(Setting):
     transforms: tuple[str | Callable[..., Any], ...] = ()
     # Withhold labels until the method has sent its predictions, and score those.
     monitor_training_performance: bool = False
+
+    # A table's column to predict.
+    target: str | None = None
+    # What the targets are. Unset: fractions mean regression, and text or integers mean classes.
+    target_type: Literal["classification", "regression"] | None = None
+    # A table's column that says which task each row is in. Tasks come in sorted order.
+    task_column: str | None = None
+    # A table's columns to leave out.
+    ignore_columns: tuple[str, ...] = ()
+    # A table's columns to read as categories, although they look like numbers.
+    categorical_columns: tuple[str, ...] = ()
+    # The share of each class held out for testing, where there is no test split. Unset: 0.2.
+    test_fraction: Share | None = None
+    # The seed of that split, which does not follow the run's. Unset: 0.
+    split_seed: Index | None = None
+    # The side, or the height and width, that image files are resized to. Unset: their usual size.
+    image_size: ImageSize | None = None
+    # Past this many gigabytes, image files and Datasets are streamed, and other files refused.
+    memory_limit_gb: Positive = 4.0
+    # Processes that read image files or a Dataset. Unset: 2 if they are streamed, else 0.
+    num_workers: Index | None = None
 
     def make_source(self, config: Config) -> TaskSource:
         from sequoia_like.settings.sl.source import SupervisedSource

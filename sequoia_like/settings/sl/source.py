@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import zlib
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +18,9 @@ from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.metrics import Metrics
 from sequoia_like.core.seeding import derive_seed, numpy_generator
 from sequoia_like.settings.sl import splits
-from sequoia_like.settings.sl.data import LabelledData
-from sequoia_like.settings.sl.datasets import load_dataset
+from sequoia_like.settings.sl.datasets import dataset_path, load_dataset
+from sequoia_like.settings.sl.division import Division
+from sequoia_like.settings.sl.scaling import scale_features
 from sequoia_like.settings.sl.shifts import INPUT_SHIFTS
 from sequoia_like.settings.sl.stream import (
     Picks,
@@ -41,158 +44,118 @@ class SupervisedSource(TaskSource):
 
     def __init__(self, setting: ContinualSLSetting, config: Config) -> None:
         self._setting, self._seed = setting, config.seed
-        data = load_dataset(setting.dataset, config.data_dir)
-        shift = self._checked_shift(data)
-        self._pixel_max = data.pixel_max
-        self._x = {"train": data.x_train, "test": data.x_test}
-        self._y: dict[str, Tensor] = {}
-        # Each sample's class, in class order; all 0 in regression.
-        self._classes: dict[str, np.ndarray] = {}
-        if data.is_regression:
-            self._set_up_regression(data)
-        else:
-            self._set_up_classification(data, shift)
+        data = load_dataset(setting, config.data_dir)
+        assert data.test is not None
+        self._parts = {"train": data.train, "test": data.test}
+        self._pixel_max = data.pixel_max if data.train.x.dtype == torch.uint8 else None
+        self._division = division = Division(setting, self._parts, self._seed)
+        self.labels, self.nb_tasks = division.labels, len(division.classes_of_task)
         self.visits = setting.visits(self.nb_tasks)
         self.batch_size = setting.batch_size
-        self.resolved_options = {"nb_tasks": self.nb_tasks, "shift": shift}
-
-        shape = data.x_train.shape[1:]
-        self._shift = (
-            None if shift == "classes" else INPUT_SHIFTS[shift](shape, self.nb_tasks, self._seed)
-        )
-        self._transforms: list[Any] = []
+        self.resolved_options = {
+            "nb_tasks": self.nb_tasks,
+            "shift": division.shift,
+            "dataset": dataset_path(setting.dataset) or setting.dataset,
+        }
         self._divide_samples(config.evaluate_on)
-        probe = self._fetch("train", self._train[0][:4])[0].x
-        self._transforms = checked_transforms(setting.transforms, probe)
-        shape = self._fetch("train", self._train[0][:1])[0].x.shape[1:]
-        in_unit_range = data.pixel_max and all(
-            isinstance(t, str) and ":" not in t for t in setting.transforms
-        )
-        low, high = (0.0, 1.0) if in_unit_range else (-np.inf, np.inf)
-        self.observation_space = Box(low, high, tuple(shape))
-
+        # The samples that a learner meets first: all that may decide a scale.
+        known = np.unique(self._of_visit(self._train, self.visits[0])[:, 0])
+        if data.features is not None:
+            self._parts, self.features = scale_features(self._parts, data.features, known)
+        self._set_up_targets(known)
+        self._set_up_inputs()
         samples = sum(len(self._of_visit(self._train, visit)) for visit in self.visits)
         self.budget = (
             None if setting.assumptions.boundaries_told else -(-samples // self.batch_size)
         )
 
-    def _checked_shift(self, data: LabelledData) -> str:
-        setting = self._setting
-        shift = setting.shift or ("permute" if data.is_regression else "classes")
-        about_classes = {
-            "shift classes": shift == "classes",
-            "increment": setting.increment is not None,
-            "class_order": setting.class_order is not None,
-        }
-        for option, is_set in about_classes.items():
-            if is_set and data.is_regression:
-                raise UserError(
-                    f"{option} needs classes, but the targets are floats, which mean regression. "
-                    "Give classes as integers or text."
-                )
-        if setting.increment is not None and shift != "classes":
-            raise UserError(
-                f"increment has no effect with shift {shift}, where every task has all classes."
-            )
-        return shift
-
-    def _set_up_regression(self, data: LabelledData) -> None:
-        self.nb_tasks = self._setting.task_count()
-        self._classes_of_task = [range(1)] * self.nb_tasks
-        for part, y in (("train", data.y_train), ("test", data.y_test)):
-            self._y[part] = torch.tensor(y)
-            self._classes[part] = np.zeros(len(y), dtype=np.int64)
-        # The range tells a learner the targets' scale. Predictions may lie outside it.
-        low, high = data.y_train.min(axis=0), data.y_train.max(axis=0)
-        self.action_space = Box(low, np.where(high > low, high, low + 1))
-
-    def _set_up_classification(self, data: LabelledData, shift: str) -> None:
-        setting = self._setting
-        rng = numpy_generator(self._seed, "class order")
-        self.labels = splits.order_classes(
-            np.unique(data.y_train).tolist(), setting.class_order, rng
-        )
-        n_classes = n_outputs = len(self.labels)
-        if shift == "classes":
-            increments = self._increments(n_classes)
-            ends = np.cumsum(increments).tolist()
-            self._classes_of_task = [
-                range(end - size, end) for end, size in zip(ends, increments, strict=True)
-            ]
-            if setting.assumptions.shared_label_space:
-                if len(set(increments)) > 1:
-                    raise UserError(f"{setting.name} needs equal increments, not {increments}.")
-                n_outputs = increments[0]
+    def _set_up_targets(self, known: np.ndarray) -> None:
+        division = self._division
+        if self.labels is None:
+            self._y = {name: torch.tensor(part.y) for name, part in self._parts.items()}
+            # The range tells a learner the targets' scale. Predictions may lie outside it.
+            y = self._parts["train"].y[known]
+            low, high = y.min(axis=0), y.max(axis=0)
+            self.action_space = Box(low, np.where(high > low, high, low + 1))
         else:
-            self._classes_of_task = [range(n_classes)] * setting.task_count()
-        self.nb_tasks = len(self._classes_of_task)
-        self.action_space = Discrete(n_outputs)
-        self.task_classes = tuple(
-            tuple(c % n_outputs for c in task) for task in self._classes_of_task
-        )
-        for part, y in (("train", data.y_train), ("test", data.y_test)):
-            self._classes[part] = splits.to_indices(y, self.labels)
-            self._y[part] = torch.from_numpy(self._classes[part] % n_outputs)
+            outputs = division.n_outputs
+            self._y = {
+                name: torch.from_numpy(classes % outputs)
+                for name, classes in division.classes.items()
+            }
+            self.action_space = Discrete(outputs)
+            self.task_classes = tuple(
+                tuple(c % outputs for c in task) for task in division.classes_of_task
+            )
 
-    def _increments(self, n_classes: int) -> list[int]:
-        setting = self._setting
-        if setting.increment is None:
-            is_chosen = setting.nb_tasks or setting.task_sequence
-            count = setting.task_count() if is_chosen else min(setting.task_count(), n_classes)
-            return splits.even_increments(count, n_classes)
-        increments = splits.explicit_increments(setting.increment, n_classes)
-        setting.task_count(len(increments), f"increment {setting.increment}")
-        return increments
+    def _set_up_inputs(self) -> None:
+        def example() -> Tensor:
+            return next(self._fetch("train", self._train[0][:4], 4))[0].x
+
+        shift, transforms = INPUT_SHIFTS.get(self._division.shift or ""), self._setting.transforms
+        shape = self._parts["train"].x.shape[1:]
+        self._shift = None if shift is None else shift(shape, self.nb_tasks, self._seed)
+        self._transforms: list[Any] = []
+        self._transforms = checked_transforms(transforms, example())
+        in_unit_range = self._pixel_max and all(
+            isinstance(t, str) and ":" not in t for t in transforms
+        )
+        low, high = (0.0, 1.0) if in_unit_range else (-np.inf, np.inf)
+        self.observation_space = Box(low, high, tuple(example().shape[1:]))
 
     def _divide_samples(self, evaluate_on: str) -> None:
+        division, classes = self._division, self._division.classes["train"]
+        strata = splits.strata(classes, self._parts["train"].tasks, len(classes))
         # Shifted copies of a sample all fall on the same side of the split.
-        rng = numpy_generator(self._seed, "validation")
-        held = splits.hold_out(self._classes["train"], self._setting.val_fraction, rng)
-        self._train, self._valid = self._by_task("train", ~held), self._by_task("train", held)
+        held = splits.hold_out(
+            strata, self._setting.val_fraction, numpy_generator(self._seed, "validation")
+        )
+        self._train, self._valid = division.by_task("train", ~held), division.by_task("train", held)
         self.has_validation = all(map(len, self._valid))
-        if self._setting.val_fraction and not self.has_validation:
-            raise UserError("A task has too few samples to hold any out. Set val_fraction to 0.")
         if evaluate_on == "test":
-            self._scored_part, scored = "test", self._by_task("test", True)
-        elif self.has_validation:
+            everything = np.ones(len(division.classes["test"]), dtype=bool)
+            self._scored_part, scored = "test", division.by_task("test", everything)
+        elif self._setting.val_fraction:
             self._scored_part, scored = "train", self._valid
         else:
             raise UserError("evaluate_on validation needs a val_fraction above 0.")
         self._check_coverage(scored, evaluate_on)
+        if self._setting.val_fraction and not self.has_validation:
+            raise UserError("A task has too few samples to hold any out. Set val_fraction to 0.")
         rng = numpy_generator(self._seed, "evaluation order")
         self._scored = [picks[rng.permutation(len(picks))] for picks in scored]
 
-    def _by_task(self, part: str, wanted: np.ndarray | bool) -> list[Picks]:
-        classes = self._classes[part]
-        samples = [
-            np.flatnonzero((classes >= c.start) & (classes < c.stop) & wanted)
-            for c in self._classes_of_task
-        ]
-        return [np.stack([rows, np.full_like(rows, task)], 1) for task, rows in enumerate(samples)]
-
     def _check_coverage(self, scored: list[Picks], name: str) -> None:
-        if self.labels is None:
-            return
         for task, picks in enumerate(scored):
             if not len(picks):
-                labels = [self.labels[c] for c in self._classes_of_task[task]]
-                raise UserError(
-                    f"The {name} set has no samples of task {task}'s classes, {labels}."
+                about = " and ".join(
+                    f"{key}, {value!r}" for key, value in self._division.describe(task).items()
                 )
-        present = set(np.unique(self._classes[self._scored_part][np.concatenate(scored)[:, 0]]))
-        if absent := [label for c, label in enumerate(self.labels) if c not in present]:
+                raise UserError(f"The {name} set has no samples of task {task}'s {about}.")
+        present = set(
+            np.unique(self._division.classes[self._scored_part][np.concatenate(scored)[:, 0]])
+        )
+        if absent := [label for c, label in enumerate(self.labels or ()) if c not in present]:
             warn(f"The {name} set has no samples of the classes {absent}, so they are not scored.")
 
-    def _fetch(self, part: str, picks: Picks) -> tuple[Observations, Rewards]:
-        samples, tasks = torch.from_numpy(picks[:, 0].copy()), torch.from_numpy(picks[:, 1].copy())
-        x = self._x[part].index_select(0, samples)
-        if self._pixel_max is not None:
-            x = x.float().div_(self._pixel_max)
-        if self._shift is not None:
-            x = self._shift(x, tasks)
-        for transform in self._transforms:
-            x = transform(x).float()
-        return Observations(x, tasks), Rewards(self._y[part].index_select(0, samples))
+    def _fetch(
+        self, part: str, picks: Picks, batch_size: int
+    ) -> Iterator[tuple[Observations, Rewards]]:
+        samples, tasks = (torch.tensor(column).split(batch_size) for column in picks.T)
+        stored = self._parts[part].x
+        if isinstance(stored, Tensor):
+            inputs: Iterator[Tensor] = (stored.index_select(0, rows) for rows in samples)
+        else:
+            inputs = stored.read_batches([rows.numpy() for rows in samples])
+        for x, rows, labels in zip(inputs, samples, tasks, strict=True):
+            if self._pixel_max is not None:
+                x = x.float().div_(self._pixel_max)
+            if self._shift is not None:
+                x = self._shift(x, labels)
+            for transform in self._transforms:
+                x = transform(x).float()
+            # A view would let a method read the tasks of the whole pass.
+            yield Observations(x, labels.clone()), Rewards(self._y[part].index_select(0, rows))
 
     @staticmethod
     def _of_visit(by_task: list[Picks], task: int | None) -> Picks:
@@ -223,22 +186,23 @@ class SupervisedSource(TaskSource):
         # Tasks are mixed, so that neither a batch nor a position in it gives the task away.
         picks = np.concatenate([task[:subset] for task in self._scored])
         picks = picks[numpy_generator(self._seed, "evaluation mix").permutation(len(picks))]
-        batches = np.split(picks, range(EVALUATION_BATCH_SIZE, len(picks), EVALUATION_BATCH_SIZE))
-        y_pred = torch.cat(
-            [predict(self._fetch(self._scored_part, batch)[0]).clone() for batch in batches]
-        )
+        batches = self._fetch(self._scored_part, picks, EVALUATION_BATCH_SIZE)
+        y_pred = torch.cat([predict(observations).clone() for observations, _ in batches])
         y, tasks = self._y[self._scored_part][picks[:, 0]], torch.from_numpy(picks[:, 1])
         return [score(y_pred[tasks == task], y[tasks == task]) for task in range(self.nb_tasks)]
 
     def describe_tasks(self) -> list[dict[str, Any]]:
-        tasks: list[dict[str, Any]] = []
-        for task, classes in enumerate(self._classes_of_task):
-            tasks.append(
-                {} if self.labels is None else {"classes": [self.labels[c] for c in classes]}
-            )
-            tasks[-1] |= {
-                "train_samples": len(self._train[task]),
-                "scored_samples": len(self._scored[task]),
-            }
-            tasks[-1] |= {} if self._shift is None else self._shift.describe(task)
-        return tasks
+        return [
+            self._division.describe(task)
+            | {"train_samples": len(self._train[task]), "scored_samples": len(self._scored[task])}
+            | ({} if self._shift is None else self._shift.describe(task))
+            for task in range(self.nb_tasks)
+        ]
+
+    def checksum(self) -> int:
+        total = 0
+        for part in self._parts.values():
+            x = part.x.numpy() if isinstance(part.x, Tensor) else np.array(part.x.checksum)
+            for array in (x, part.y, () if part.tasks is None else part.tasks):
+                total = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, total)
+        return total

@@ -32,12 +32,12 @@ def order_classes(
     return [by_text[text] for text in wanted]
 
 
-def to_indices(y: np.ndarray, labels: list[Any]) -> np.ndarray:
+def to_indices(y: np.ndarray, labels: list[Any], what: str) -> np.ndarray:
     """Each sample's position in `labels`."""
     index_of = {label: index for index, label in enumerate(labels)}
     present, inverse = np.unique(y, return_inverse=True)
     if unknown := [label for label in present.tolist() if label not in index_of]:
-        raise UserError(f"The test set has classes that the training set lacks: {unknown}.")
+        raise UserError(f"The test set has {what} that the training set lacks: {unknown}.")
     return np.array([index_of[label] for label in present.tolist()], dtype=np.int64)[inverse]
 
 
@@ -66,8 +66,17 @@ def even_increments(nb_tasks: int, n_classes: int) -> list[int]:
     return [len(part) for part in np.array_split(np.arange(n_classes), nb_tasks)]
 
 
+def strata(classes: np.ndarray | None, tasks: np.ndarray | None, count: int) -> np.ndarray:
+    """A number for each pair of class and task."""
+    codes = [
+        np.zeros(count, int) if part is None else np.unique(part, return_inverse=True)[1]
+        for part in (classes, tasks)
+    ]
+    return codes[0] * (codes[1].max() + 1) + codes[1]
+
+
 def hold_out(strata: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
-    """A mask of validation samples: `fraction` of each stratum, but never its last sample."""
+    """A mask of held-out samples: `fraction` of each stratum, but never its last sample."""
     order = np.lexsort((rng.random(len(strata)), strata))
     _, starts, counts = np.unique(strata[order], return_index=True, return_counts=True)
     held = np.clip(np.round(counts * fraction), int(fraction > 0), None).clip(max=counts - 1)

@@ -1,6 +1,6 @@
 """Batches of supervised data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -12,7 +12,8 @@ from sequoia_like.settings.source import Stream
 
 # An [n, 2] array: for each row of a stream, its sample's index and its task.
 Picks = np.ndarray
-Fetch = Callable[[Picks], tuple[Observations, Rewards]]
+# Given rows and a batch size, it gives their batches in turn, so that it can read ahead.
+Fetch = Callable[[Picks, int], Iterator[tuple[Observations, Rewards]]]
 
 
 def score(y_pred: Tensor, y: Tensor) -> ClassificationMetrics | RegressionMetrics:
@@ -47,6 +48,7 @@ class _BatchStream(Stream):
         self._picks = picks
         self._fetch = fetch
         self._monitored = monitored
+        self._batches: Iterator[tuple[Observations, Rewards]] | None = None
 
     def __len__(self) -> int:
         return -(-len(self._picks) // self.batch_size)
@@ -54,12 +56,18 @@ class _BatchStream(Stream):
     def boundaries_passed(self) -> int:
         return 0
 
-    def _rows(self, start: int, stop: int) -> Picks:
-        return self._picks[start:stop]
+    def _picks_of_pass(self) -> Picks:
+        return self._picks
+
+    def close(self) -> None:
+        self._batches = None
 
     def request(self) -> tuple[Observations, Rewards | None]:
-        start = self.position * self.batch_size
-        observations, self._rewards = self._fetch(self._rows(start, start + self.batch_size))
+        if self._batches is None:
+            self._batches = self._fetch(
+                self._picks_of_pass()[self.position * self.batch_size :], self.batch_size
+            )
+        observations, self._rewards = next(self._batches)
         self.position += 1
         self.steps += 1
         return observations, None if self._monitored else self._rewards
@@ -82,12 +90,13 @@ class ShuffledStream(_BatchStream):
     def begin_pass(self) -> None:
         if self.online is not None:
             warn("The online score includes a second pass, over samples whose labels are known.")
-        self._order = np.random.default_rng([self._seed, self.passes]).permutation(len(self._picks))
         self.passes += 1
         self.position = 0
+        self._batches = None
 
-    def _rows(self, start: int, stop: int) -> Picks:
-        return self._picks[self._order[start:stop]]
+    def _picks_of_pass(self) -> Picks:
+        rng = np.random.default_rng([self._seed, self.passes - 1])
+        return self._picks[rng.permutation(len(self._picks))]
 
 
 class SinglePassStream(_BatchStream):

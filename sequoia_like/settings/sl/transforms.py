@@ -1,16 +1,14 @@
 """Deterministic preprocessing, applied to whole batches in training and at test."""
 
-import pickle
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import look_up
+from sequoia_like.core.seeding import global_fingerprint
 
 
 def _three_channels(x: Tensor) -> Tensor:
@@ -20,17 +18,13 @@ def _three_channels(x: Tensor) -> Tensor:
 TRANSFORMS = {"flatten": lambda x: x.flatten(1), "three_channels": _three_channels}
 
 
-def _generator_states() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
-
-
 def checked_transforms(
     transforms: Sequence[Any], probe: Tensor
 ) -> list[Callable[[Tensor], Tensor]]:
     """Resolve names, and try each transform on a few samples."""
     functions = [look_up("transform", transform, TRANSFORMS) for transform in transforms]
     for transform, function in zip(transforms, functions, strict=True):
-        states = _generator_states()
+        states = global_fingerprint()
         try:
             result, again, alone = (function(x.clone()) for x in (probe, probe, probe[:1]))
         except Exception as error:
@@ -44,7 +38,7 @@ def checked_transforms(
             )
         if not result.isfinite().all():
             raise UserError(f"The transform {transform!r} gives NaN or infinite values.")
-        if states != _generator_states() or not torch.equal(result, again):
+        if states != global_fingerprint() or not torch.equal(result, again):
             raise UserError(
                 f"The transform {transform!r} is random, and transforms apply at test too. "
                 "Give it to the method as augment."

@@ -159,7 +159,7 @@ SHARED = Counter()
         ({"task_schedule": [{}, {}], "shift": "permute"}, "cannot go with"),
         ({"dataset": "CartPol-v1"}, "CartPole"),
         ({"dataset": "FrozenLake-v1", "shift": "physics"}, "No physics"),
-        ({"dataset": ["CartPole-v1", "Acrobot-v1"]}, "same spaces"),
+        ({"dataset": ["CartPole-v1", "Pendulum-v1"]}, "Only channels and discrete"),
         ({"dataset": counters(1, 1), "shift": "permute"}, "shift has no effect"),
         ({"dataset": lambda: SHARED}, "new environment on each call"),
         ({"dataset": lambda: gym.make("CartPole-v1"), "max_episode_steps": 900}, "limit of 500"),

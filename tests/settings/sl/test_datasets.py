@@ -7,33 +7,32 @@ import torch
 from torchvision import datasets
 
 from sequoia_like import UserError
-from sequoia_like.settings.sl.datasets import load_dataset
-from tests.support.data import blobs, images, write_idx_folder
+from tests.support.data import blobs, images, loaded, write_idx_folder
 
 
 def assert_holds(data, arrays):
-    assert data.x_train.dtype == torch.uint8 and data.pixel_max == 255
+    assert data.train.x.dtype == torch.uint8 and data.pixel_max == 255
     for got, expected in zip(
-        (data.x_train, data.y_train, data.x_test, data.y_test), arrays, strict=True
+        (data.train.x, data.train.y, data.test.x, data.test.y), arrays, strict=True
     ):
         assert np.array_equal(got, expected)
 
 
 def test_the_bundled_sets(tmp_path):
-    digits, diabetes = load_dataset("digits", tmp_path), load_dataset("diabetes", tmp_path)
-    assert (digits.x_train.shape, len(digits.x_test), digits.x_train.max()) == (
+    digits, diabetes = loaded("digits", tmp_path), loaded("diabetes", tmp_path)
+    assert (digits.train.x.shape, len(digits.test.x), digits.train.x.max()) == (
         (1437, 1, 8, 8),
         360,
         digits.pixel_max,
     )
-    assert diabetes.is_regression and diabetes.y_train.max() > 300
+    assert diabetes.is_regression and diabetes.train.y.max() > 300
     # Scaled by the training rows alone.
-    assert diabetes.x_train.mean(0).abs().max() < 1e-5 < diabetes.x_test.mean(0).abs().min()
+    assert diabetes.train.x.mean(0).abs().max() < 1e-5 < diabetes.test.x.mean(0).abs().min()
 
 
 @pytest.mark.parametrize("zipped", [False, True])
 def test_idx_folders(tmp_path, zipped):
-    assert_holds(load_dataset(write_idx_folder(tmp_path, images(), zipped), tmp_path), images())
+    assert_holds(loaded(write_idx_folder(tmp_path, images(), zipped), tmp_path), images())
 
 
 def test_idx_folders_as_downloads_leave_them(tmp_path):
@@ -43,7 +42,7 @@ def test_idx_folders_as_downloads_leave_them(tmp_path):
     labels = tmp_path / "train-labels-idx1-ubyte"
     labels.with_suffix(".gz").write_bytes(gzip.compress(labels.read_bytes()))
     (tmp_path / "._train-labels-idx1-ubyte").write_bytes(b"resource fork")
-    assert_holds(load_dataset(str(tmp_path), tmp_path), images())
+    assert_holds(loaded(str(tmp_path), tmp_path), images())
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_idx_folders_as_downloads_leave_them(tmp_path):
 def test_damaged_idx_folders_are_explained(tmp_path, zipped, damage, cause):
     damage(next(write_idx_folder(tmp_path, images(), zipped).glob("t10k-labels*")))
     with pytest.raises(UserError, match=cause):
-        load_dataset(tmp_path, tmp_path)
+        loaded(tmp_path, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +73,7 @@ def test_damaged_idx_folders_are_explained(tmp_path, zipped, damage, cause):
 )
 def test_torchvision_reads_the_mnist_family(tmp_path, name, folder):
     write_idx_folder(tmp_path / folder / "raw", images())
-    assert_holds(load_dataset(name, tmp_path), images())
+    assert_holds(loaded(name, tmp_path), images())
 
 
 @pytest.mark.parametrize(("name", "key"), [("cifar10", "labels"), ("cifar100", "fine_labels")])
@@ -88,13 +87,13 @@ def test_torchvision_reads_cifar(tmp_path, monkeypatch, name, key):
         monkeypatch.setattr(source, f"{file}_list", [[file, None]])
     (folder / "meta").write_bytes(pickle.dumps({"names": list("abcd")}))
     monkeypatch.setattr(source, "meta", {"filename": "meta", "key": "names", "md5": None})
-    assert_holds(load_dataset(name, tmp_path), arrays)
+    assert_holds(loaded(name, tmp_path), arrays)
 
 
 def test_a_failed_download_says_where_the_files_go(tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.KMNIST, "mirrors", [(tmp_path / "no-mirror").as_uri() + "/"])
     with pytest.raises(UserError, match=r"Put train-images-idx3-ubyte\.gz.* in .*KMNIST/raw"):
-        load_dataset("kmnist", tmp_path)
+        loaded("kmnist", tmp_path)
 
 
 def test_arrays_in_any_usual_form(tmp_path):
@@ -106,7 +105,7 @@ def test_arrays_in_any_usual_form(tmp_path):
         channels_last[1],
         y_test[:, None].astype(object),
     )
-    assert_holds(load_dataset(given, tmp_path), arrays)
+    assert_holds(loaded(given, tmp_path), arrays)
 
 
 def with_value(array, row, value):
@@ -133,9 +132,9 @@ def test_bad_arrays_are_named(tmp_path, index, change, cause):
     arrays = list(blobs())
     arrays[index] = change(arrays[index])
     with pytest.raises(UserError, match=cause):
-        load_dataset(arrays, tmp_path)
+        loaded(arrays, tmp_path)
 
 
 def test_an_unknown_name_gets_the_nearest(tmp_path):
     with pytest.raises(UserError, match="Did you mean 'fashion_mnist'"):
-        load_dataset("fashion-mnist", tmp_path)
+        loaded("fashion-mnist", tmp_path)

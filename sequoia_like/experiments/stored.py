@@ -1,0 +1,83 @@
+"""Going back to a run directory: resuming it, or loading its trained method."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.method import Method
+from sequoia_like.core.options import importing_from
+from sequoia_like.core.results import Results
+from sequoia_like.experiments.experiment import Choices
+from sequoia_like.runs.directory import is_finished, read_manifest
+
+
+def _holds_object(value: Any) -> bool:
+    """Whether `to_plain` has put a name in place of a Python object."""
+    if isinstance(value, dict | list):
+        return any(map(_holds_object, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and re.fullmatch(r"<.*>", value) is not None
+
+
+def resume(directory: str | Path, progress: bool = True) -> Results:
+    """Finish an interrupted run. A finished one only gives its results."""
+    directory = Path(directory).expanduser()
+    manifest = read_manifest(directory)
+    options = manifest["config"]
+    if is_finished(directory):
+        return Results.load(directory)
+    if objects := [name for name, value in options.items() if _holds_object(value)]:
+        raise UserError(
+            f"The run was given Python objects as {', '.join(objects)}. "
+            "Run its script again with Config(resume=True)."
+        )
+    local = {
+        "output_dir": directory,
+        "data_dir": manifest["data_dir"],
+        "progress": progress,
+        "resume": True,
+    }
+    with importing_from(manifest["working_directory"]):
+        return Choices(options | local).build().run()
+
+
+def _rebuilt_method(options: dict[str, Any]) -> Method:
+    # The Trainer's callbacks and loggers play no part in acting.
+    choices = Choices({name: value for name, value in options.items() if name != "trainer_options"})
+    if objects := [
+        name for name, value in choices.method_options().items() if _holds_object(value)
+    ]:
+        raise UserError(
+            f"The method was given Python objects as {', '.join(objects)}. Pass it as `method`."
+        )
+    return choices.build_method()
+
+
+def load_method(directory: str | Path, method: Method | None = None, device: str = "cpu") -> Method:
+    """The trained method of a run, ready for `get_actions`. The run's data is not needed.
+
+    If the method was built from Python objects, pass one that is built in the same way.
+    """
+    from sequoia_like.core.seeding import seeded_globals
+    from sequoia_like.core.state import unpack
+    from sequoia_like.core.view import SettingView
+    from sequoia_like.runs.checkpoints import Checkpoints
+    from sequoia_like.runs.runtime import resolve_device
+
+    directory, place = Path(directory).expanduser(), resolve_device(device)
+    manifest = read_manifest(directory)
+    checkpoint = Checkpoints(directory).load_latest(place, set_damaged_aside=False)
+    if checkpoint is None:
+        raise UserError(f"{directory} has no checkpoint. A method needs state_dict to be saved.")
+    view = SettingView.from_dict(unpack(checkpoint["view"]), place)
+    if checkpoint["scores"]["fits"] < view.nb_fits:
+        warn(f"This is the method at step {checkpoint['step']}, not at the end of training.")
+    with importing_from(manifest["working_directory"]), seeded_globals(view.seed, place):
+        method = method or _rebuilt_method(manifest["config"])
+        method.configure(view)
+    method.load_state_dict(unpack(checkpoint["method"]))  # type: ignore[attr-defined]
+    method.training = False
+    method.prepare_evaluation()
+    return method

@@ -1,0 +1,60 @@
+"""Checkpoint files. The last two are kept, in case the newest is damaged."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.files import atomic_write
+from sequoia_like.runs.directory import CHECKPOINTS
+
+FORMAT = 1
+_KEPT = 2
+
+
+class Checkpoints:
+    def __init__(self, directory: Path) -> None:
+        self._folder = directory / CHECKPOINTS
+
+    def _paths(self) -> list[Path]:
+        """Oldest first."""
+        paths = (path for path in self._folder.glob("*.pt") if path.stem.isdigit())
+        return sorted(paths, key=lambda path: int(path.stem))
+
+    def save(self, state: dict[str, Any]) -> None:
+        self._folder.mkdir(exist_ok=True)
+        older = self._paths()
+        number = int(older[-1].stem) + 1 if older else 0
+        with atomic_write(self._folder / f"{number:06}.pt") as file:
+            torch.save({"format": FORMAT, **state}, file)
+        for path in older[: 1 - _KEPT]:
+            path.unlink()
+
+    def load_latest(self, device: torch.device, set_damaged_aside: bool) -> dict[str, Any] | None:
+        for path in reversed(self._paths()):
+            if not _is_whole(path):
+                warn(f"The checkpoint {path} is damaged, and is passed over.")
+                if set_damaged_aside:
+                    # Otherwise it would count as one of the two that are kept.
+                    path.replace(path.with_suffix(".damaged"))
+                continue
+            # What was on the CPU, such as rollouts and generators, has to stay there.
+            place = {f"cuda:{gpu}": str(device) for gpu in range(64)}
+            state = torch.load(path, map_location=place, weights_only=True)
+            if state["format"] != FORMAT:
+                raise UserError(
+                    f"{path} has format {state['format']}, and this version reads {FORMAT}."
+                )
+            return state
+        return None
+
+
+def _is_whole(path: Path) -> bool:
+    # torch writes checksums, but does not check them.
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
+        return False

@@ -1,0 +1,125 @@
+"""What differs between Lightning's loggers: how they start, take pictures and tables, and end."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sequoia_like.core.config import Config
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.results import Results
+from sequoia_like.core.tables import row_names
+
+
+class LoggerTracker:
+    """Any Lightning logger."""
+
+    def __init__(self, logger: Any) -> None:
+        self.logger = logger
+
+    def start(self, config: dict[str, Any]) -> None:
+        self.logger.log_hyperparams(config)
+
+    def log_metrics(self, metrics: dict[str, float], step: int) -> None:
+        self.logger.log_metrics(metrics, step)
+
+    def log_image(self, name: str, pixels: np.ndarray, step: int) -> None:
+        """`pixels` is uint8, channels last."""
+
+    def log_matrix(self, results: Results, step: int) -> None:
+        pass
+
+    def save(self) -> None:
+        self.logger.save()
+
+    def close(self, succeeded: bool) -> None:
+        self.logger.finalize("success" if succeeded else "failed")
+
+
+class TensorBoardTracker(LoggerTracker):
+    def start(self, config: dict[str, Any]) -> None:
+        import yaml
+
+        self.logger.experiment.add_text(
+            "config", f"```\n{yaml.safe_dump(config, sort_keys=False)}```"
+        )
+
+    def log_image(self, name: str, pixels: np.ndarray, step: int) -> None:
+        self.logger.experiment.add_image(name, pixels, step, dataformats="HWC")
+
+    def log_matrix(self, results: Results, step: int) -> None:
+        self.logger.experiment.add_text("summary", f"```\n{results.summary()}\n```", step)
+
+    def save(self) -> None:
+        self.logger.experiment.flush()
+
+
+class WandbTracker(LoggerTracker):
+    def __init__(self, logger: Any, is_ours: bool) -> None:
+        super().__init__(logger)
+        self._is_ours = is_ours
+
+    def log_image(self, name: str, pixels: np.ndarray, step: int) -> None:
+        self.logger.log_image(name, [pixels], step)
+
+    def log_matrix(self, results: Results, step: int) -> None:
+        columns = ["row", *(f"task {task}" for task in range(len(results.initial_scores)))]
+        rows = zip(row_names(results), results.transfer_matrix.tolist(), strict=True)
+        self.logger.log_table(
+            "transfer_matrix", columns, [[name, *row] for name, row in rows], step=step
+        )
+
+    def close(self, succeeded: bool) -> None:
+        super().close(succeeded)
+        # Lightning leaves the run open, and the next one in this process would join it.
+        if self._is_ours:
+            self.logger.experiment.finish(exit_code=0 if succeeded else 1)
+
+
+def check_trackers(config: Config) -> None:
+    if config.tensorboard and importlib.util.find_spec("tensorboard") is None:
+        raise UserError(
+            'tensorboard is not installed. In the clone, run: pip install ".[tensorboard]"'
+        )
+    if config.loggers:
+        from pytorch_lightning.loggers import Logger
+
+        if not all(isinstance(logger, Logger) for logger in config.loggers):
+            raise UserError(
+                "loggers takes Lightning logger objects. Use tensorboard or wandb as flags."
+            )
+
+
+def make_trackers(config: Config, run_id: str, first_step: int) -> list[LoggerTracker]:
+    if not (config.loggers or config.tensorboard or config.wandb):
+        return []
+    from pytorch_lightning.loggers import TensorBoardLogger, WandbLogger
+
+    trackers: list[LoggerTracker] = []
+    for logger in config.loggers:
+        if isinstance(logger, WandbLogger):
+            trackers.append(WandbTracker(logger, is_ours=False))
+        else:
+            trackers.append(
+                (TensorBoardTracker if isinstance(logger, TensorBoardLogger) else LoggerTracker)(
+                    logger
+                )
+            )
+    directory = Path(config.output_dir or "").absolute()
+    if config.tensorboard:
+        # Purging hides what an interrupted attempt logged after its last checkpoint.
+        purge_step = first_step + 1 if first_step else 0
+        trackers.append(
+            TensorBoardTracker(
+                TensorBoardLogger(directory, "tensorboard", "", purge_step=purge_step)
+            )
+        )
+    if config.wandb:
+        project = config.wandb_project or "sequoia-like"
+        trackers.append(
+            WandbTracker(
+                WandbLogger(directory.name, directory, id=run_id, project=project), is_ours=True
+            )
+        )
+    return trackers

@@ -1,0 +1,83 @@
+"""Sending a run's values to every logger, on one step axis. No logger can stop the run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sequoia_like.core.config import Config
+from sequoia_like.core.errors import warn
+from sequoia_like.core.results import Results
+from sequoia_like.core.seeding import kept_globals
+from sequoia_like.runs.directory import METRICS
+from sequoia_like.runs.metrics_log import MetricsLog
+from sequoia_like.runs.trackers import make_trackers
+
+
+class Tracking:
+    def __init__(
+        self, config: Config, resolved: dict[str, Any], run_id: str, first_step: int, rows_kept: int
+    ) -> None:
+        self._csv = (
+            None
+            if config.output_dir is None
+            else MetricsLog(config.output_dir / METRICS, rows_kept)
+        )
+        with kept_globals(torch.device("cpu")):
+            self._trackers: list[Any] = make_trackers(config, run_id, first_step)
+        self._failed: list[Any] = []
+        self._tell(self._trackers, "start", resolved)
+
+    @property
+    def rows(self) -> int:
+        return 0 if self._csv is None else len(self._csv.rows)
+
+    def _tell(self, listeners: list[Any], action: str, *arguments: Any) -> None:
+        for listener in listeners:
+            if listener is None or listener in self._failed:
+                continue
+            try:
+                with kept_globals(torch.device("cpu")):
+                    getattr(listener, action)(*arguments)
+            except Exception as error:
+                self._failed.append(listener)
+                name = type(getattr(listener, "logger", listener)).__name__
+                warn(
+                    f"{name} failed, and the run goes on without it: {type(error).__name__}: "
+                    f"{error}"
+                )
+
+    def log(self, values: Mapping[str, float], step: int) -> None:
+        numbers = {name: float(value) for name, value in values.items()}
+        self._tell([self._csv, *self._trackers], "log_metrics", numbers, step)
+
+    def log_image(self, name: str, image: Tensor, step: int) -> None:
+        pixels = (image.detach().cpu().clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy()
+        self._tell(self._trackers, "log_image", name, pixels, step)
+
+    def save(self) -> None:
+        self._tell([self._csv, *self._trackers], "save")
+
+    def log_results(self, results: Results, step: int) -> None:
+        self.log({f"results/{name}": value for name, value in results.to_log_dict().items()}, step)
+        if not self._trackers:
+            return
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+        self._tell(self._trackers, "log_matrix", results, step)
+        for name, figure in results.make_plots().items():
+            canvas = FigureCanvasAgg(figure)
+            canvas.draw()
+            self._tell(
+                self._trackers,
+                "log_image",
+                f"plots/{name}",
+                np.array(canvas.buffer_rgba())[..., :3],
+                step,
+            )
+
+    def close(self, succeeded: bool) -> None:
+        self.save()
+        self._tell(self._trackers, "close", succeeded)

@@ -1,0 +1,30 @@
+"""The effective options of a run, in the form of a config file."""
+
+from typing import Any
+
+import torch
+
+from sequoia_like.core.config import Config
+from sequoia_like.core.method import Method
+from sequoia_like.core.options import option_values, to_plain
+from sequoia_like.settings.base import Setting
+from sequoia_like.settings.source import TaskSource
+
+# Where this run's files lie and how it was started are no part of the experiment.
+_LOCAL = ("output_dir", "data_dir", "progress", "resume", "loggers")
+
+
+def resolved_config(
+    setting: Setting, source: TaskSource, method: Method, config: Config
+) -> dict[str, Any]:
+    run = {name: value for name, value in option_values(config).items() if name not in _LOCAL}
+    options = (
+        option_values(setting)
+        | source.resolved_options
+        | run
+        | {"threads": torch.get_num_threads()}
+    )
+    resolved = {"setting": setting.name, "method": method.name, **options}
+    for name, value in method.effective_options().items():
+        resolved[f"method.{name}" if name in options else name] = value
+    return to_plain(resolved)

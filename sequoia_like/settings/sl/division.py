@@ -1,0 +1,123 @@
+"""Which samples make up each task, and what their labels become."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.seeding import numpy_generator
+from sequoia_like.settings.sl import splits
+from sequoia_like.settings.sl.data import Part
+
+if TYPE_CHECKING:
+    from sequoia_like.settings.sl.settings import ContinualSLSetting
+
+
+class Division:
+    """Tasks come from the data (`shift` is None), from its classes, or from an input shift."""
+
+    def __init__(self, setting: ContinualSLSetting, parts: dict[str, Part], seed: int) -> None:
+        self._setting, train = setting, parts["train"]
+        is_regression = train.y.dtype.kind == "f"
+        self.shift = self._checked_shift(is_regression, has_tasks=train.tasks is not None)
+        self.labels: list[Any] | None = None
+        # Each sample's class, in class order; all 0 in regression.
+        self.classes = {name: np.zeros(len(part.y), dtype=np.int64) for name, part in parts.items()}
+        if not is_regression:
+            rng = numpy_generator(seed, "class order")
+            self.labels = splits.order_classes(
+                np.unique(train.y).tolist(), setting.class_order, rng
+            )
+            self.classes = {
+                name: splits.to_indices(part.y, self.labels, "classes")
+                for name, part in parts.items()
+            }
+        self.n_outputs = n_classes = 1 if self.labels is None else len(self.labels)
+        # Each sample's task; None where every task has every sample.
+        self.tasks: dict[str, np.ndarray] | None = None
+        self.task_names: list[Any] | None = None
+        if self.shift is None:
+            self._take_tasks_from(parts)
+        elif self.shift == "classes":
+            self._split_classes(n_classes)
+        else:
+            self.classes_of_task = [list(range(n_classes))] * setting.task_count()
+
+    def _checked_shift(self, is_regression: bool, has_tasks: bool) -> str | None:
+        setting = self._setting
+        for option in ("shift", "increment"):
+            if has_tasks and getattr(setting, option) is not None:
+                raise UserError(
+                    f"{option} has no effect: the data says which task each sample is in."
+                )
+        shift = None if has_tasks else setting.shift or ("permute" if is_regression else "classes")
+        about_classes = {
+            "shift classes": shift == "classes",
+            "increment": setting.increment is not None,
+            "class_order": setting.class_order is not None,
+        }
+        for option, is_set in about_classes.items():
+            if is_set and is_regression:
+                raise UserError(
+                    f"{option} needs classes, but the targets are floats, which mean regression. "
+                    "Give classes as integers or text, or set target_type."
+                )
+        if setting.increment is not None and shift != "classes":
+            raise UserError(
+                f"increment has no effect with shift {shift}, where every task has all classes."
+            )
+        return shift
+
+    def _take_tasks_from(self, parts: dict[str, Part]) -> None:
+        given = {name: np.asarray(part.tasks) for name, part in parts.items()}
+        self.task_names = names = np.unique(given["train"]).tolist()
+        count = self._setting.task_count(len(names), "the data")
+        self.tasks = {
+            name: splits.to_indices(tasks, names, "tasks") for name, tasks in given.items()
+        }
+        classes, tasks = self.classes["train"], self.tasks["train"]
+        self.classes_of_task = [np.unique(classes[tasks == task]).tolist() for task in range(count)]
+        is_disjoint = count > 1 and sum(map(len, self.classes_of_task)) == self.n_outputs
+        if self._setting.assumptions.shared_label_space and is_disjoint:
+            raise UserError(
+                f"{self._setting.name} needs one label space, but the data's tasks share no class."
+            )
+
+    def _split_classes(self, n_classes: int) -> None:
+        setting = self._setting
+        if setting.increment is not None:
+            increments = splits.explicit_increments(setting.increment, n_classes)
+            setting.task_count(len(increments), f"increment {setting.increment}")
+        elif setting.nb_tasks or setting.task_sequence:
+            increments = splits.even_increments(setting.task_count(), n_classes)
+        else:
+            increments = splits.even_increments(min(setting.task_count(), n_classes), n_classes)
+        task_of_class = np.repeat(np.arange(len(increments)), increments)
+        self.tasks = {name: task_of_class[classes] for name, classes in self.classes.items()}
+        self.classes_of_task = [
+            np.flatnonzero(task_of_class == task).tolist() for task in range(len(increments))
+        ]
+        if setting.assumptions.shared_label_space:
+            if len(set(increments)) > 1:
+                raise UserError(f"{setting.name} needs equal increments, not {increments}.")
+            self.n_outputs = increments[0]
+
+    def by_task(self, part: str, wanted: np.ndarray) -> list[np.ndarray]:
+        """For each task, an [n, 2] array of its wanted samples' indices and the task."""
+        picks = []
+        for task in range(len(self.classes_of_task)):
+            rows = np.flatnonzero(
+                wanted if self.tasks is None else wanted & (self.tasks[part] == task)
+            )
+            picks.append(np.stack([rows, np.full_like(rows, task)], 1))
+        return picks
+
+    def describe(self, task: int) -> dict[str, Any]:
+        name = {} if self.task_names is None else {"name": self.task_names[task]}
+        return name | (
+            {}
+            if self.labels is None
+            else {"classes": [self.labels[c] for c in self.classes_of_task[task]]}
+        )

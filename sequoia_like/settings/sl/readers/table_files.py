@@ -1,0 +1,144 @@
+"""CSV, TSV and Parquet files, as columns of text."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from charset_normalizer import from_bytes
+from pyarrow import compute, parquet
+from pyarrow import csv as arrow_csv
+
+from sequoia_like.core.errors import UserError, suggest
+from sequoia_like.settings.sl.data import check_memory
+
+_DELIMITERS = ",;\t|"
+_MOST_LINES_ABOVE_HEADER = 50
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Each column is an Arrow array of trimmed text, in which an empty cell is ""."""
+
+    path: Path
+    columns: dict[str, Any]
+    # Each row's number, as a spreadsheet would show it.
+    row_numbers: np.ndarray
+
+
+def read_cells(path: Path, target: str | None, limit_gb: float) -> Cells:
+    try:
+        if path.suffix.lower() == ".parquet":
+            names, columns, numbers = _read_parquet(path, limit_gb)
+        else:
+            check_memory(path, path.stat().st_size, limit_gb)
+            names, columns, numbers = _read_delimited(path, target)
+    except (OSError, pa.ArrowException, csv.Error) as error:
+        raise UserError(f"Cannot read {path}, which may be cut short: {error}") from error
+    if target not in names:
+        raise _no_target(path, target, names)
+    columns = [compute.utf8_trim_whitespace(column.fill_null("")) for column in columns]
+    filled = [compute.not_equal(column, "").to_numpy() for column in columns]
+    kept = np.any(filled, axis=0)
+    if not kept.any():
+        raise UserError(f"{path} has no rows below its header.")
+    named = {}
+    for position, (name, column) in enumerate(zip(names, columns, strict=True)):
+        column = column.filter(pa.array(kept))
+        if name in named:
+            raise UserError(f"{path} has two columns named {name!r}.")
+        if name and not re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", name):
+            named[name] = column
+        elif filled[position].any() and not _is_row_index(column):
+            raise UserError(f"Column {position + 1} of {path} has values but no name.")
+    return Cells(path, named, numbers[kept])
+
+
+def _is_row_index(column: Any) -> bool:
+    """pandas and R save their row numbers unasked. In a sorted table they give the class away."""
+    is_whole = compute.all(compute.utf8_is_digit(column)).as_py()
+    return is_whole and len(column.unique()) == len(column)
+
+
+def _no_target(path: Path, target: str | None, names: list[str]) -> UserError:
+    if target is None:
+        return UserError(
+            f"Name the column of {path} to predict with target. It has: {', '.join(names[:20])}."
+        )
+    return UserError(f"{path} has no column {target!r}. {suggest(target, names)}")
+
+
+def _read_parquet(path: Path, limit_gb: float) -> tuple[list[str], list[Any], np.ndarray]:
+    metadata = parquet.read_metadata(path)
+    check_memory(path, 8 * metadata.num_rows * metadata.num_columns, limit_gb)
+    table = parquet.read_table(path)
+    for field in table.schema:
+        if pa.types.is_nested(field.type):
+            raise UserError(
+                f"The column {field.name!r} of {path} holds {field.type}, not numbers or text."
+            )
+    # As text, one set of rules serves both kinds of file.
+    columns = [column.cast(pa.string()) for column in table.columns]
+    return table.column_names, columns, np.arange(1, len(table) + 1)
+
+
+def _read_delimited(path: Path, target: str | None) -> tuple[list[str], list[Any], np.ndarray]:
+    decoded = from_bytes(
+        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+    ).best()
+    if decoded is None:
+        raise UserError(f"{path} is not text. Save it as CSV in UTF-8.")
+    lines = io.StringIO(str(decoded), newline=None)
+    number, names, delimiter = _find_header(path, lines, target)
+    skipped = []
+
+    def on_ragged_row(row: Any) -> str:
+        skipped.append(row)
+        return "skip"
+
+    keys = [str(position) for position in range(len(names))]
+    table = arrow_csv.read_csv(
+        io.BytesIO((lines.read() + "\n").encode()),
+        arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=2**24),
+        arrow_csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_ragged_row,
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+    )
+    for row in skipped:
+        if row.text.replace(delimiter, "").strip():
+            raise UserError(
+                f"Row {number + row.number} of {path} has {row.actual_columns} cells, but the "
+                "header has "
+                f"{len(names)}: {row.text[:60]!r}. The file may be cut short, or have a note or "
+                f"a stray {delimiter!r}."
+            )
+    numbers = np.setdiff1d(
+        np.arange(1, len(table) + len(skipped) + 1), [row.number for row in skipped]
+    )
+    return names, table.columns, number + numbers
+
+
+def _find_header(path: Path, lines: io.StringIO, target: str | None) -> tuple[int, list[str], str]:
+    """The header is the first row that has the target as a cell, among others."""
+    widest: list[str] = []
+    for number, line in zip(range(1, _MOST_LINES_ABOVE_HEADER + 1), lines, strict=False):
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
+            if target in cells and sum(map(bool, cells)) > 1:
+                return number, cells, delimiter
+            widest = max(widest, list(filter(None, cells)), key=len)
+    if not widest:
+        raise UserError(f"{path} is empty.")
+    if len(widest) == 1:
+        raise UserError(
+            f"{path} has no row with several cells, separated by commas, semicolons, tabs or bars."
+        )
+    raise _no_target(path, target, widest)
