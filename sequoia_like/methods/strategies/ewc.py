@@ -14,7 +14,7 @@ from sequoia_like.methods.strategies.consolidating import Consolidating
 from sequoia_like.methods.strategies.fisher import exact_fisher
 from sequoia_like.methods.strategies.quadratic import QuadraticPenalty
 
-DEFAULT_COEFFICIENTS = {"sl": 1000.0, "rl": 100.0}
+DEFAULT_COEFFICIENTS = {"sl": 10_000.0, "rl": 100.0}
 
 
 class EWC(Consolidating):
@@ -22,7 +22,7 @@ class EWC(Consolidating):
 
     @dataclass
     class HParams(Consolidating.HParams):
-        # The strength, λ. Unset: 1000 in SL, 100 in RL.
+        # The strength, lambda. Unset: 10000 in SL, 100 in RL.
         coefficient: NonNegative | None = None
         # Rows of each task that the Fisher is averaged over.
         fisher_samples: Count = 1000
