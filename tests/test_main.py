@@ -130,6 +130,16 @@ def test_info_lists_and_describes_everything(run):
     assert "no: er needs a supervised setting" in run("info er+ewc").out
 
 
+def test_the_programs_own_words_suit_any_console(run):
+    lines = (
+        "info",
+        "--setting continual_sl",
+        "--setting continual_sl --method er+ewc+l2 -h",
+        "--setting continual_rl -h",
+    )
+    assert all(run(line).out.isascii() for line in lines)
+
+
 def test_help_and_info_need_no_torch():
     program = """
 import sys

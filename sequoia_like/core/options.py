@@ -226,19 +226,3 @@ def call_factory(option: str, factory: Callable[..., T], *arguments: Any, **keyw
             "rest."
         ) from error
     return factory(*arguments, **keywords)
-
-
-def to_plain(value: Any) -> Any:
-    """A JSON-ready form of a value. An object that JSON cannot hold is recorded by its name."""
-    if value is None or isinstance(value, str | bool | int):
-        return value
-    if isinstance(value, numbers.Real):
-        number: Any = int(value) if isinstance(value, numbers.Integral) else float(value)
-        return number if math.isfinite(number) else str(number)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, Mapping):
-        return {str(key): to_plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_plain(item) for item in value]
-    return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"

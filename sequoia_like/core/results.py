@@ -12,7 +12,8 @@ import numpy as np
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.files import atomic_write
-from sequoia_like.core.options import option_values, to_plain
+from sequoia_like.core.options import option_values
+from sequoia_like.core.plain import to_plain
 from sequoia_like.core.transfer import CurvePoint, curve_metrics, matrix_metrics
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Saving and restoring objects as plain containers of tensors, which load with `weights_only`."""
 
 import os
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -9,9 +9,18 @@ import numpy as np
 import torch
 
 from sequoia_like.core.batch import Batch
+from sequoia_like.core.errors import UserError
 from sequoia_like.core.metrics import Metrics
 
 _TYPE = "__type__"
+_OBJECTS = "__objects__"
+_DEFAULTS = {kind.__name__: kind for kind in (list, dict, set, int, float)}
+_CONTAINERS: dict[str, Any] = {
+    "ndarray": lambda values: values.cpu().numpy(),
+    "deque": lambda values, maxlen: deque(values, maxlen),
+    "Counter": lambda values: Counter(values),
+    "defaultdict": lambda values, default: defaultdict(_DEFAULTS[default], values),
+}
 
 
 class Stateful:
@@ -26,7 +35,9 @@ class Stateful:
         return [name for cls in type(self).__mro__ for name in vars(cls).get("saved", ())]
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: _state_of(getattr(self, name)) for name in self._saved_names()}
+        values = {name: getattr(self, name) for name in self._saved_names()}
+        objects = [name for name, value in values.items() if hasattr(value, "state_dict")]
+        return {name: _state_of(value) for name, value in values.items()} | {_OBJECTS: objects}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self._saved_names():
@@ -37,6 +48,10 @@ class Stateful:
                 current.bit_generator.state = state[name]
             elif hasattr(current, "load_state_dict"):
                 current.load_state_dict(state[name])
+            elif name in state[_OBJECTS]:
+                raise UserError(
+                    f"To be restored, {type(self).__name__}.{name} must be built in configure."
+                )
             else:
                 setattr(self, name, unpack(state[name]))
 
@@ -59,9 +74,18 @@ def pack(value: Any) -> Any:
         return {_TYPE: type(value).__qualname__, **pack(vars(value))}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return {_TYPE: "ndarray", "values": torch.from_numpy(value.copy())}
+    if isinstance(value, deque):
+        return {_TYPE: "deque", "values": pack(list(value)), "maxlen": value.maxlen}
+    if isinstance(value, Counter):
+        return {_TYPE: "Counter", "values": pack(dict(value))}
+    if isinstance(value, defaultdict):
+        default = getattr(value.default_factory, "__name__", None)
+        if default not in _DEFAULTS:
+            raise TypeError(f"a checkpoint cannot hold a defaultdict of {default}")
+        return {_TYPE: "defaultdict", "values": pack(dict(value)), "default": default}
     if isinstance(value, Mapping):
         return {pack(key): pack(item) for key, item in value.items()}
-    if isinstance(value, list | deque | tuple | set):
+    if isinstance(value, list | tuple | set):
         kind = next((kind for kind in (tuple, set) if isinstance(value, kind)), list)
         return kind(map(pack, value))
     if isinstance(value, os.PathLike):
@@ -82,9 +106,8 @@ def unpack(value: Any) -> Any:
         items = {key: unpack(item) for key, item in value.items() if key != _TYPE}
         if _TYPE not in value:
             return items
-        if value[_TYPE] == "ndarray":
-            return items["values"].cpu().numpy()
-        return (_subclasses(Batch) | _subclasses(Metrics))[value[_TYPE]](**items)
+        makers = _CONTAINERS | _subclasses(Batch) | _subclasses(Metrics)
+        return makers[value[_TYPE]](**items)
     if isinstance(value, list | tuple):
         return type(value)(map(unpack, value))
     return value.clone() if isinstance(value, torch.Tensor) else value

@@ -16,11 +16,13 @@ if TYPE_CHECKING:
 
 # A wider matrix goes on in further tables, so that no figure is cut short.
 _TASKS_PER_TABLE = 10
+# In ASCII, which any console or log file can take.
+_RULE_UNDER_HEADER = box.Box("    \n" * 2 + " -- \n" + "    \n" * 5)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool = False) -> Table:
     """A plain table. Cells are text, never markup."""
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    result = Table(box=_RULE_UNDER_HEADER, show_edge=False, pad_edge=False)
     for index, title in enumerate(header):
         result.add_column(Text(title), justify="right" if numeric and index else "left")
     for row in rows:

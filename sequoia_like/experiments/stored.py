@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Any
 
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.options import importing_from
+from sequoia_like.core.plain import holds_object
 from sequoia_like.core.results import Results
+from sequoia_like.experiments.config_files import read_options
 from sequoia_like.experiments.experiment import Choices
-from sequoia_like.runs.directory import is_finished, read_manifest
+from sequoia_like.runs.directory import CONFIG, is_finished, read_manifest
 
 
-def _holds_object(value: Any) -> bool:
-    """Whether `to_plain` has put a name in place of a Python object."""
-    if isinstance(value, dict | list):
-        return any(map(_holds_object, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and re.fullmatch(r"<.*>", value) is not None
+def _stored_options(directory: Path, manifest: dict[str, Any]) -> dict[str, Any]:
+    # YAML holds them exactly, but a run can be killed before it has written that file.
+    return read_options(directory / CONFIG) if (directory / CONFIG).exists() else manifest["config"]
 
 
 def resume(directory: str | Path, progress: bool = True) -> Results:
     """Finish an interrupted run. A finished one only gives its results."""
     directory = Path(directory).expanduser()
     manifest = read_manifest(directory)
-    options = manifest["config"]
+    options = _stored_options(directory, manifest)
     if is_finished(directory):
         return Results.load(directory)
-    if objects := [name for name, value in options.items() if _holds_object(value)]:
+    if objects := [name for name, value in options.items() if holds_object(value)]:
         raise UserError(
             f"The run was given Python objects as {', '.join(objects)}. "
             "Run its script again with Config(resume=True)."
@@ -46,9 +45,7 @@ def resume(directory: str | Path, progress: bool = True) -> Results:
 def _rebuilt_method(options: dict[str, Any]) -> Method:
     # The Trainer's callbacks and loggers play no part in acting.
     choices = Choices({name: value for name, value in options.items() if name != "trainer_options"})
-    if objects := [
-        name for name, value in choices.method_options().items() if _holds_object(value)
-    ]:
+    if objects := [name for name, value in choices.method_options().items() if holds_object(value)]:
         raise UserError(
             f"The method was given Python objects as {', '.join(objects)}. Pass it as `method`."
         )

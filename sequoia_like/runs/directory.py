@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.files import atomic_write, remove_partial_files
+from sequoia_like.core.plain import to_plain
 from sequoia_like.core.results import FILE_NAME as RESULTS
 
 FORMAT = 1
@@ -80,7 +81,7 @@ def _refuse_to_overwrite(directory: Path, resume: bool) -> None:
 
 def check_same_run(directory: Path, config: dict[str, Any], data: int | None) -> None:
     """Refuse to join two different experiments into one result."""
-    manifest = read_manifest(directory)
+    manifest, config = read_manifest(directory), to_plain(config)
     for name in sorted({*config, *manifest["config"]}):
         if (before := manifest["config"].get(name)) != config.get(name):
             raise UserError(
@@ -116,7 +117,7 @@ def describe_run(
             "working_directory": str(Path.cwd()),
             "data_dir": str(data_dir.absolute()),
             "data_checksum": data,
-            "config": config,
+            "config": to_plain(config),
         }
         with atomic_write(directory / MANIFEST) as file:
             file.write(json.dumps(manifest, indent=1).encode() + b"\n")

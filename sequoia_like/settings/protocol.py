@@ -11,7 +11,7 @@ from sequoia_like.core.config import Config
 from sequoia_like.core.errors import BudgetExhausted, UserError, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.metrics import Metrics
-from sequoia_like.core.options import to_plain
+from sequoia_like.core.plain import to_plain
 from sequoia_like.core.results import Results
 from sequoia_like.core.seeding import derive_seed, seeded_globals
 from sequoia_like.runs.directory import check_same_run, claimed, describe_run, is_finished

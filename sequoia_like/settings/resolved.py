@@ -6,7 +6,8 @@ import torch
 
 from sequoia_like.core.config import Config
 from sequoia_like.core.method import Method
-from sequoia_like.core.options import option_values, to_plain
+from sequoia_like.core.options import option_values
+from sequoia_like.core.plain import to_plain
 from sequoia_like.settings.base import Setting
 from sequoia_like.settings.source import TaskSource
 
@@ -27,4 +28,4 @@ def resolved_config(
     resolved = {"setting": setting.name, "method": method.name, **options}
     for name, value in method.effective_options().items():
         resolved[f"method.{name}" if name in options else name] = value
-    return to_plain(resolved)
+    return to_plain(resolved, for_json=False)

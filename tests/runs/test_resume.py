@@ -2,17 +2,19 @@ import csv
 import random
 import shutil
 import warnings
+from collections import defaultdict, deque
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.callbacks import Callback, EarlyStopping
 from torch import nn
 from torch.optim.lr_scheduler import StepLR
 
 from sequoia_like import Config, Method, UserError
 from sequoia_like.core.errors import SequoiaWarning, TrainingDiverged
+from sequoia_like.core.state import Stateful
 from sequoia_like.methods import BaselineMethod, make_method
 from sequoia_like.settings import SETTINGS
 from tests.support.crashes import Crash, Stop
@@ -97,7 +99,20 @@ def jitter(x):
     return x + 0.01 * (torch.rand(()) + np.random.rand() + random.random())
 
 
+class RateByProgress(Callback):
+    def on_train_batch_start(self, trainer, *arguments):
+        trainer.optimizers[0].param_groups[0]["lr"] = 0.1 / (
+            1 + trainer.current_epoch + trainer.global_step
+        )
+
+
 VARIANTS = {
+    "lightning's counters": (
+        tiny("incremental_sl"),
+        "baseline",
+        {"max_epochs": 3, "trainer_options": {"callbacks": [RateByProgress()]}},
+        2,
+    ),
     "early stopping": (
         tiny("incremental_sl"),
         "baseline",
@@ -256,6 +271,52 @@ def test_an_environment_that_cannot_be_replayed_restarts_its_episodes_and_says_s
         and results.statistics["train_steps"] == 30
     )
     assert episodes == [[0, 1, 2, 3, 4]] * 6
+
+
+def test_a_wrapper_with_a_memory_is_not_called_exact(tmp_path):
+    setting = tiny(
+        "traditional_rl",
+        dataset=Counter,
+        nb_tasks=1,
+        num_envs=1,
+        train_steps_per_task=30,
+        wrappers="NormalizeReward",
+    )
+    # At step 9 the lane is at an episode's start, where there is nothing of that episode to check.
+    config = {"output_dir": tmp_path, "checkpoint_every": 9}
+    with pytest.raises(Crash):
+        setting.apply(stopping("a2c", 2), Config(**config))
+    with pytest.warns(SequoiaWarning, match="episodes start again"):
+        setting.apply(stopping("a2c"), Config(**config, resume=True))
+
+
+def test_containers_come_back_as_what_they_were():
+    class Holder(Stateful):
+        saved = ("things",)
+
+    source, copy = Holder(), Holder()
+    source.things, copy.things = (
+        [deque([1], 2), defaultdict(list, a=[np.float32(2)]), (3, {4})],
+        None,
+    )
+    copy.load_state_dict(source.state_dict())
+    assert copy.things == source.things and copy.things[0].maxlen == 2 and copy.things[1]["b"] == []
+    source.things = nn.Linear(1, 1)
+    with pytest.raises(UserError, match="must be built in configure"):
+        copy.load_state_dict(source.state_dict())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"encoder": nn.Sequential(nn.Tanh())}, {"optimizer": partial(torch.optim.SGD, lr=0.2)}],
+)
+def test_changed_python_objects_are_not_the_same_run(tmp_path, change):
+    options = {"encoder": nn.Sequential(nn.ReLU()), "optimizer": partial(torch.optim.SGD, lr=0.1)}
+    tiny("continual_sl").apply(BaselineMethod(**options), Config(output_dir=tmp_path))
+    with pytest.raises(UserError, match="Cannot resume"):
+        tiny("continual_sl").apply(
+            BaselineMethod(**options | change), Config(output_dir=tmp_path, resume=True)
+        )
 
 
 @pytest.fixture

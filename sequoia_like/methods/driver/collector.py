@@ -69,7 +69,7 @@ class Collector(Feed):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._steps, self._is_resuming = deque(self._steps), True
+        self._is_resuming = True
 
     def _drop_broken_episodes(self, observations: Observations) -> None:
         """Steps from before a restart must not be joined to those after it."""

@@ -47,6 +47,11 @@ class Session(Stateful):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        # For callbacks that go by Lightning's epoch or step.
+        loop: Any = self.trainer.fit_loop
+        length = self.validate_every or self.feed.epoch_length
+        loop.epoch_progress.current.processed = 0 if length is None else self._portions // length
+        loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = self.updates
         for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
             if own := state["callbacks"].get(callback.state_key):
                 callback.load_state_dict(own)

@@ -21,7 +21,7 @@ class L2(Consolidating):
 
     @dataclass
     class HParams(Consolidating.HParams):
-        # The strength, λ.
+        # The strength, lambda.
         coefficient: NonNegative = 0.1
         # The order of the norm, p. The norm is not squared.
         distance_norm: NormOrder = 2.0

@@ -40,16 +40,19 @@ class Lanes:
         self._gains = np.ones(count)
         # For each lane: the arguments of its last reset, then each action and change of physics.
         self._histories: list[list[Any]] = [[] for _ in range(count)]
+        # The history and the return of each lane's previous episode.
+        self._previous: list[tuple[list[Any], float]] = [([], 0.0)] * count
 
     def reset(
         self, lane: int, task: int, seed: int, parameters: Mapping[str, float] | None = None
     ) -> None:
+        self._previous[lane] = (self._histories[lane], float(self._returns[lane]))
+        self._histories[lane] = [(task, seed, parameters)]
         index = self._tasks.factory_index(task)
         if (lane, index) not in self._made:
             self._made[lane, index] = self._tasks.factories[index]()
         self._envs[lane], self.task_of_lane[lane] = self._made[lane, index], task
         self.set_parameters(lane, parameters or self._tasks.parameters[task])
-        self._histories[lane] = [(task, seed, parameters)]
         observation, _ = self._envs[lane].reset(seed=seed)
         for array in self._x.values():
             array[lane] = 0
@@ -132,24 +135,39 @@ class Lanes:
 
     def state_dict(self) -> dict[str, Any]:
         """An episode is saved as its seed and its actions. No environment is pickled."""
-        return pack({"histories": self._histories, "x": self._x, "returns": self._returns})
+        current = list(zip(self._histories, self._returns, strict=True))
+        return pack({"previous": self._previous, "current": current, "x": self._x})
 
     def replay(self, state: dict[str, Any]) -> bool:
-        """Play the saved episodes again. Returns whether every lane arrived where it had been."""
-        state, space = unpack(state), self._tasks.action_space
-        dtype = torch.float32 if isinstance(space, Box) else torch.long
-        for lane, (start, *events) in enumerate(state["histories"]):
-            self.reset(lane, *start)
-            for event in events:
-                if isinstance(event, dict):
-                    self.set_parameters(lane, event)
-                    continue
-                action = torch.tensor(event, dtype=dtype)
-                if self.step(action.expand(self.count, *action.shape), [lane])[1]:
-                    return False
+        """Play the saved episodes again. Returns whether every lane arrived where it had been.
+
+        The previous episode shows up an environment that remembers more than one.
+        """
+        state, matches = unpack(state), []
+        for lane in range(self.count):
+            for history, total in (state["previous"][lane], state["current"][lane]):
+                matches.append(
+                    not history or (self._play(lane, *history) and self._returns[lane] == total)
+                )
         self._is_first = self._lengths == 0
-        same_x = all(np.array_equal(self._x[key], x) for key, x in state["x"].items())
-        return same_x and np.array_equal(self._returns, state["returns"])
+        return all(matches) and all(
+            np.array_equal(self._x[key], x) for key, x in state["x"].items()
+        )
+
+    def _play(self, lane: int, start: tuple[Any, ...], *events: Any) -> bool:
+        """Returns false if the episode ends too soon."""
+        dtype = torch.float32 if isinstance(self._tasks.action_space, Box) else torch.long
+        self.reset(lane, *start)
+        has_ended = False
+        for event in events:
+            if has_ended:
+                return False
+            if isinstance(event, dict):
+                self.set_parameters(lane, event)
+            else:
+                action = torch.tensor(event, dtype=dtype)
+                has_ended = bool(self.step(action.expand(self.count, *action.shape), [lane])[1])
+        return True
 
     def close(self) -> None:
         while self._made:

@@ -153,8 +153,11 @@ def _labels(stem: str, suffix: str, values: Any, count: int) -> np.ndarray:
         if missing:
             raise UserError(f"{name} has no label in row {missing[0]}.")
         array = np.array(array.tolist())
-    if array.dtype.kind == "f" and (stem == "y" or array.size == count):
-        return _finite_floats(name, array).reshape(count, -1)
+    if array.dtype.kind == "f":
+        floats = _finite_floats(name, array)
+        # Task ids, such as dates, can need more digits than single precision has.
+        if stem == "y":
+            return floats.reshape(count, -1)
     if array.size != count:
         raise UserError(
             f"{name} has shape {array.shape}. Give one class for each sample (not one-hot rows), "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,16 @@ from sequoia_like.settings.sl.data import Part
 
 if TYPE_CHECKING:
     from sequoia_like.settings.sl.settings import ContinualSLSetting
+
+
+def _natural(name: Any) -> Any:
+    """So that day2 comes before day10."""
+    if not isinstance(name, str):
+        return name
+    return [
+        int(part) if position % 2 else part
+        for position, part in enumerate(re.split(r"(\d+)", name))
+    ]
 
 
 class Division:
@@ -34,6 +45,10 @@ class Division:
                 name: splits.to_indices(part.y, self.labels, "classes")
                 for name, part in parts.items()
             }
+        if self.labels is not None and len(self.labels) < 2:
+            raise UserError(
+                f"The data has only one class, {self.labels[0]!r}, so any method would score 1."
+            )
         self.n_outputs = n_classes = 1 if self.labels is None else len(self.labels)
         # Each sample's task; None where every task has every sample.
         self.tasks: dict[str, np.ndarray] | None = None
@@ -72,7 +87,7 @@ class Division:
 
     def _take_tasks_from(self, parts: dict[str, Part]) -> None:
         given = {name: np.asarray(part.tasks) for name, part in parts.items()}
-        self.task_names = names = np.unique(given["train"]).tolist()
+        self.task_names = names = sorted(np.unique(given["train"]).tolist(), key=_natural)
         count = self._setting.task_count(len(names), "the data")
         self.tasks = {
             name: splits.to_indices(tasks, names, "tasks") for name, tasks in given.items()

@@ -41,7 +41,7 @@ dataset:
   - tests.support.envs:Counter: {length: 2}
   - tests.support.envs:Counter: {length: 8}
 wrappers:
-  - ClipReward: {max_reward: 5e-1}
+  - ClipReward: {min_reward: -.inf, max_reward: 5e-1}
   - gymnasium.wrappers:ReshapeObservation: {shape: [2, 1]}
   - FlattenObservation
 """

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import IterableDataset, TensorDataset
+from torch.utils.data import ConcatDataset, IterableDataset, TensorDataset
 from torchvision import datasets
 from torchvision.transforms import v2
 
@@ -140,6 +140,33 @@ def test_a_truncated_image_is_named_before_training(tmp_path, options, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(UserError, match=r"^Cannot read the image .*light/5\.png"):
         loaded(tmp_path, **options)
+
+
+def test_the_wrong_level_of_folders_is_not_taken_for_the_classes(tmp_path):
+    write_images(tmp_path / "first")
+    for _ in range(2):
+        with pytest.raises(UserError, match="Give the folder of class folders"):
+            loaded(tmp_path)
+        write_images(tmp_path / str(len(list(tmp_path.iterdir()))))
+
+
+def test_a_drawing_on_a_transparent_ground_stays_visible(tmp_path):
+    drawing = Image.new("RGBA", (2, 1))
+    drawing.putpixel((0, 0), (0, 0, 0, 255))
+    assert loaded(ConcatDataset([[(drawing, 0), (drawing, 1)] * 3])).train.x[0, 0].tolist() == [
+        [0, 255]
+    ]
+    with pytest.raises(UserError, match="32-bit"):
+        loaded(ConcatDataset([[(Image.new("F", (2, 1)), 0)]]))
+
+
+@pytest.mark.parametrize("names", [["day2", "day10"], [20240102.0, 20240103.0]])
+def test_tasks_keep_their_natural_order(names):
+    x, y, *_ = blobs()
+    results = spy_on(tiny("incremental_sl", dataset=(x, y, names[::-1] * 48))).results
+    assert [task["name"] for task in results.tasks] == names
+    with pytest.raises(UserError, match="only one class"):
+        spy_on(tiny("incremental_sl", dataset=(x, 0 * y)))
 
 
 def test_an_empty_class_folder_is_refused(tmp_path):

@@ -115,6 +115,18 @@ def with_cell(column, value):
         (with_cell(4, "Rose"), {}, "'Rose' is also spelt 'rose'"),
         (with_cell(4, "rose,red"), {}, "Row 6 .* has 6 cells"),
         (re.sub(r",(20\d\d),", r",$\1,", CLEAN), {}, "not a plain number"),
+        (
+            CLEAN.replace(",", ";").replace(";2020;", ";2.020;").replace(";2021;", ";999;"),
+            {},
+            "decimal or thousands",
+        ),
+        (
+            re.sub(r",(?=[a-z]+\n)", " kg,", CLEAN).replace("price kg", "price"),
+            {"target": "price"},
+            "not a plain number",
+        ),
+        (with_cell(4, "NA"), {}, "'NA' is missing.*keep it as a category"),
+        (with_cell(4, '"rose'), {}, "Row 6 .* never closes"),
         (CLEAN[:-15], {}, "Row 121 .* cut short"),
         (CLEAN.replace("price", "size"), {}, "two columns named 'size'"),
         (CLEAN.replace("price", ""), {}, "no name"),
@@ -135,6 +147,17 @@ def with_cell(column, value):
 def test_a_faulty_or_ambiguous_table_is_explained(tmp_path, content, options, cause):
     with pytest.raises(UserError, match=cause):
         contents(saved(tmp_path, content), **options)
+
+
+def test_ignored_columns_may_hold_anything(tmp_path):
+    expected = contents(saved(tmp_path, CLEAN))
+    table = csv.read_csv(tmp_path / "flowers.csv").append_column("tags", pa.array([[1, 2]] * 120))
+    parquet.write_table(table, tmp_path / "tagged.parquet")
+    tagged = saved(
+        tmp_path, CLEAN.replace("\n", ',"1,2"\n').replace('"1,2"', "tags", 1), "tagged.csv"
+    )
+    for path in (tagged, tmp_path / "tagged.parquet"):
+        assert contents(path, ignore_columns="tags") == expected
 
 
 def test_a_column_that_counts_the_rows_is_flagged(tmp_path):

@@ -45,7 +45,7 @@ def test_text_labels_train_and_map_back():
 
 
 @given(
-    st.lists(st.integers(1, 4), min_size=1, max_size=4),
+    st.lists(st.integers(1, 4), min_size=2, max_size=4),
     st.sampled_from([0, 0.1, 0.5]),
     st.integers(0, 99),
 )

@@ -12,7 +12,7 @@ from sequoia_like.settings.sl.readers.table_files import Cells
 
 _NUMBER = r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?"
 # Numbers dressed with separators, units or accountants' signs; dates and times too.
-_NUMBER_LIKE = r"[^\pL\d]*\d[^\pL]*"
+_NUMBER_LIKE = r"[^\pL\d]*\d[^\pL]*\pL{0,4}"
 _MISSING = r"(?i)|[+-]?(nan|inf|infinity)|n/?a|null|[-?.–—]|#.*[!?a]"
 _COULD_BE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 
@@ -24,7 +24,7 @@ def _matches(column: Any, pattern: str) -> np.ndarray:
 class Columns:
     """The rows of one or more files that have the same columns."""
 
-    def __init__(self, files: Sequence[Cells]) -> None:
+    def __init__(self, files: Sequence[Cells], not_numbers: Sequence[str]) -> None:
         self._files = files
         self.names = list(files[0].columns)
         for other in files[1:]:
@@ -37,7 +37,7 @@ class Columns:
         self._has_decimal_commas = any(
             _matches(column, _NUMBER).all()
             and (_matches(column, ".*,.*") & ~_matches(column, _COULD_BE_THOUSANDS)).any()
-            for column in map(self._text, self.names)
+            for column in (self._text(name) for name in self.names if name not in not_numbers)
         )
 
     def _text(self, name: str) -> Any:
@@ -61,12 +61,18 @@ class Columns:
         text = self._text(name)
         is_number, is_missing = _matches(text, _NUMBER), _matches(text, _MISSING)
         looks_numeric = (is_number | _matches(text, _NUMBER_LIKE))[~is_missing]
-        if as_text or (len(looks_numeric) and looks_numeric.mean() < 0.5):
-            return self._categories(name, text)
-        if is_missing.any():
-            self._refuse(
-                name, is_missing, "is missing, NaN or infinite. Fill it in, or drop the row."
+        is_text = len(looks_numeric) and looks_numeric.mean() < 0.5
+        if is_missing.any() and not as_text:
+            keep = (
+                " To keep it as a category, list the column in categorical_columns."
+                if is_text
+                else ""
             )
+            self._refuse(
+                name, is_missing, f"is missing, NaN or infinite. Fill it in, or drop the row.{keep}"
+            )
+        if as_text or is_text:
+            return self._categories(name, text)
         if not is_number.all():
             self._refuse(
                 name,
@@ -87,17 +93,30 @@ class Columns:
                 has_comma,
                 "could be a decimal or thousands. Use decimal points and no separators.",
             )
+        # Where semicolons separate cells, a point often separates thousands.
+        has_semicolons = any(file.delimiter == ";" for file in self._files)
+        if (
+            has_semicolons
+            and has_point.any()
+            and _matches(text, r"[+-]?(0|[1-9]\d{0,2}(\.\d{3})?)").all()
+        ):
+            self._refuse(
+                name,
+                has_point,
+                "could be a decimal or thousands. Save the table with commas between cells, and "
+                "no separators.",
+            )
         numbers = compute.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy()
         if (too_large := np.abs(numbers) > np.finfo(np.float32).max).any():
             self._refuse(name, too_large, "is too large.")
         return numbers
 
     def _categories(self, name: str, text: Any) -> np.ndarray:
-        if (is_empty := _matches(text, "(?i)|nan")).any():
+        if (is_empty := _matches(text, "")).any():
             self._refuse(name, is_empty, "is missing. Fill it in, or drop the row.")
         if (is_header := compute.equal(text, name).to_numpy()).sum() == 1:
             self._refuse(name, is_header, "repeats the header.")
-        values = compute.utf8_normalize(text, "NFKC").to_numpy().astype(str)
+        values = compute.utf8_normalize(text, "NFC").to_numpy().astype(str)
         spellings: dict[str, str] = {}
         distinct, counts = np.unique(values, return_counts=True)
         for value in distinct[np.argsort(-counts)].tolist():

@@ -12,7 +12,7 @@ from sequoia_like.core.errors import UserError, warn
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__"}
-_GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B")
+_GREY_MODES = ("1", "L", "LA", "I;16", "I;16B")
 _LARGEST_UNASKED_SIDE = 224
 
 
@@ -41,11 +41,16 @@ class ImageFormat:
     def pixels(self, image: Image.Image) -> np.ndarray:
         """uint8, channels first."""
         image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I"):
-            # Converting would clip 16-bit values, not scale them.
-            image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-        elif image.mode == "P":
-            image = image.convert("RGBA")
+        if image.mode in ("I", "F"):
+            raise ValueError("its 32-bit pixels have no known range; save it with 8 or 16 bits")
+        if image.mode.startswith("I;16"):
+            # Converting would clip the values, not scale them.
+            image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
+        elif image.has_transparency_data:
+            # Dropping the transparency would turn a black drawing into a black square.
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+            )
         image = image.convert("L" if self.is_grey else "RGB").resize(
             (self.width, self.height), Image.Resampling.BILINEAR
         )
@@ -88,6 +93,18 @@ class ImageFolder:
             raise UserError(
                 f"{root} has no IDX files, no train and test tables, and no folders of images."
             )
+        inner = [
+            {path.name for path in visible(root / label)} for label in dict.fromkeys(self.labels)
+        ]
+        if all(names == inner[0] for names in inner) and all(
+            path.parent.parent != root for path in self.paths
+        ):
+            raise UserError(
+                f"The classes of {root} would be {sorted(set(self.labels))}, which hold only the "
+                "folders "
+                f"{sorted(inner[0])[:5]}. Give the folder of class folders, or one with train "
+                "and test."
+            )
         if skipped:
             warn(
                 f"Skipping {len(skipped)} files that are not images in a class folder, such as "
@@ -110,7 +127,13 @@ class ImageFolder:
 def split_folders(root: Path) -> list[Path]:
     """`[root]`, or its training folder and then its test folder if it has one."""
     folders = {path.name.lower(): path for path in visible(root) if path.is_dir()}
-    held_out = [folders[name] for name in ("test", "val", "valid", "validation") if name in folders]
+    held_out = [
+        folders[name]
+        for name in ("test", "testing", "val", "valid", "validation")
+        if name in folders
+    ]
+    if "training" in folders and "train" not in folders:
+        folders["train"] = folders.pop("training")
     # A class may be called train.
     if "train" not in folders or not any(path.is_dir() for path in visible(folders["train"])):
         return [root]

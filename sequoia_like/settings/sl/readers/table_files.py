@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,15 +29,17 @@ class Cells:
     columns: dict[str, Any]
     # Each row's number, as a spreadsheet would show it.
     row_numbers: np.ndarray
+    # None in Parquet.
+    delimiter: str | None
 
 
-def read_cells(path: Path, target: str | None, limit_gb: float) -> Cells:
+def read_cells(path: Path, target: str | None, ignored: Sequence[str], limit_gb: float) -> Cells:
     try:
         if path.suffix.lower() == ".parquet":
-            names, columns, numbers = _read_parquet(path, limit_gb)
+            (names, columns, numbers), delimiter = _read_parquet(path, ignored, limit_gb), None
         else:
             check_memory(path, path.stat().st_size, limit_gb)
-            names, columns, numbers = _read_delimited(path, target)
+            names, columns, numbers, delimiter = _read_delimited(path, target)
     except (OSError, pa.ArrowException, csv.Error) as error:
         raise UserError(f"Cannot read {path}, which may be cut short: {error}") from error
     if target not in names:
@@ -55,7 +58,7 @@ def read_cells(path: Path, target: str | None, limit_gb: float) -> Cells:
             named[name] = column
         elif filled[position].any() and not _is_row_index(column):
             raise UserError(f"Column {position + 1} of {path} has values but no name.")
-    return Cells(path, named, numbers[kept])
+    return Cells(path, named, numbers[kept], delimiter)
 
 
 def _is_row_index(column: Any) -> bool:
@@ -72,12 +75,17 @@ def _no_target(path: Path, target: str | None, names: list[str]) -> UserError:
     return UserError(f"{path} has no column {target!r}. {suggest(target, names)}")
 
 
-def _read_parquet(path: Path, limit_gb: float) -> tuple[list[str], list[Any], np.ndarray]:
+def _read_parquet(
+    path: Path, ignored: Sequence[str], limit_gb: float
+) -> tuple[list[str], list[Any], np.ndarray]:
     metadata = parquet.read_metadata(path)
     check_memory(path, 8 * metadata.num_rows * metadata.num_columns, limit_gb)
     table = parquet.read_table(path)
+    for position, name in enumerate(table.column_names):
+        if name in ignored:
+            table = table.set_column(position, name, pa.nulls(len(table)))
     for field in table.schema:
-        if pa.types.is_nested(field.type):
+        if pa.types.is_nested(field.type) or pa.types.is_binary(field.type):
             raise UserError(
                 f"The column {field.name!r} of {path} holds {field.type}, not numbers or text."
             )
@@ -86,7 +94,7 @@ def _read_parquet(path: Path, limit_gb: float) -> tuple[list[str], list[Any], np
     return table.column_names, columns, np.arange(1, len(table) + 1)
 
 
-def _read_delimited(path: Path, target: str | None) -> tuple[list[str], list[Any], np.ndarray]:
+def _read_delimited(path: Path, target: str | None) -> tuple[list[str], list[Any], np.ndarray, str]:
     decoded = from_bytes(
         path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
     ).best()
@@ -102,7 +110,7 @@ def _read_delimited(path: Path, target: str | None) -> tuple[list[str], list[Any
 
     keys = [str(position) for position in range(len(names))]
     table = arrow_csv.read_csv(
-        io.BytesIO((lines.read() + "\n").encode()),
+        io.BytesIO((lines.read() + "\n\n").encode()),
         arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=2**24),
         arrow_csv.ParseOptions(
             delimiter=delimiter,
@@ -123,7 +131,13 @@ def _read_delimited(path: Path, target: str | None) -> tuple[list[str], list[Any
     numbers = np.setdiff1d(
         np.arange(1, len(table) + len(skipped) + 1), [row.number for row in skipped]
     )
-    return names, table.columns, number + numbers
+    # The blank line added above makes a row of its own, unless a quote has swallowed it.
+    if table.columns[-1][-1].as_py():
+        raise UserError(
+            f"Row {number + numbers[-1]} of {path} opens a quote that never closes. It may be "
+            "cut short."
+        )
+    return names, table.columns, number + numbers, delimiter
 
 
 def _find_header(path: Path, lines: io.StringIO, target: str | None) -> tuple[int, list[str], str]:

@@ -28,6 +28,10 @@ def _whole_if_possible(values: np.ndarray) -> np.ndarray:
     )
 
 
+def _is_like_an_id(texts: np.ndarray) -> bool:
+    return len(np.unique(texts)) > max(_MOST_UNDECLARED_CLASSES, len(texts) / 2)
+
+
 def _targets(columns: Columns, setting: ContinualSLSetting, path: Path) -> np.ndarray:
     assert setting.target is not None
     y = _whole_if_possible(
@@ -43,13 +47,21 @@ def _targets(columns: Columns, setting: ContinualSLSetting, path: Path) -> np.nd
             "numbers. "
             "Set target_type to classification or regression."
         )
+    if y.dtype.kind == "U" and _is_like_an_id(y):
+        raise UserError(
+            f"The column {setting.target!r} of {path} has another text in most rows, such as "
+            f"{str(y[0])!r}. For regression, give plain numbers."
+        )
     return y[:, None].astype(np.float32) if y.dtype.kind == "f" else y
 
 
 def load_tables(paths: Sequence[Path], setting: ContinualSLSetting) -> LabelledData:
     """One table, or a training and a test table."""
-    files = [read_cells(path, setting.target, setting.memory_limit_gb) for path in paths]
-    columns, path = Columns(files), paths[0]
+    files = [
+        read_cells(path, setting.target, setting.ignore_columns, setting.memory_limit_gb)
+        for path in paths
+    ]
+    columns, path = Columns(files, setting.ignore_columns + setting.categorical_columns), paths[0]
     roles = [
         setting.target,
         *([setting.task_column] if setting.task_column else []),
@@ -83,7 +95,7 @@ def load_tables(paths: Sequence[Path], setting: ContinualSLSetting) -> LabelledD
             inputs.append(values[:, None])
             continue
         categories, codes = np.unique(values, return_inverse=True)
-        if len(categories) > max(20, len(values) / 2):
+        if _is_like_an_id(values):
             raise UserError(
                 f"The column {name!r} of {path} has {len(categories)} different texts in "
                 f"{len(values)} rows, "
