@@ -130,7 +130,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+        print("Interrupted. If it had an output_dir: sequoia-like resume DIR", file=sys.stderr)
         return 130
     return 0
 

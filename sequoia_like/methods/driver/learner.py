@@ -16,7 +16,7 @@ from sequoia_like.core.loss import Loss
 from sequoia_like.methods.driver.rows import Rollout, Rows, Targets
 
 if TYPE_CHECKING:
-    from sequoia_like.methods.driver.session import Session
+    from sequoia_like.methods.driver.fitting import Fitting
 
 Encode = Callable[[Inputs], Tensor]
 
@@ -34,7 +34,7 @@ class Learner(LightningModule, ABC):
         self.strategy_modules = nn.ModuleDict()
         # Each is a `Strategy.wrap_encoder`.
         self.encoder_wrappers: list[Callable[[int, Inputs, Encode], Tensor]] = []
-        self.session: Session | None = None
+        self.fitting: Fitting | None = None
 
     @abstractmethod
     def forward(self, observations: Observations) -> ForwardPass:
@@ -68,22 +68,22 @@ class Learner(LightningModule, ABC):
         raise NotImplementedError(f"{type(self).__name__} does not learn from rollouts.")
 
     @property
-    def _session(self) -> Session:
-        if self.session is None:
+    def _fitting(self) -> Fitting:
+        if self.fitting is None:
             raise RuntimeError(
                 "This model is trained through its method's fit, not by a bare Trainer."
             )
-        return self.session
+        return self.fitting
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self._session.updater.optimisation.optimizer
+        return self._fitting.updater.optimisation.optimizer
 
     def training_step(self, batch: int, batch_idx: int) -> Any:
-        return self._session.training_step()
+        return self._fitting.training_step()
 
     def validation_step(self, batch: int, batch_idx: int) -> None:
-        self._session.validation_step()
+        self._fitting.validation_step()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         # Lightning has undone any loss scaling by now.
-        self._session.updater.finish_gradients()
+        self._fitting.updater.finish_gradients()

@@ -23,11 +23,11 @@ from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.collector import Collector
 from sequoia_like.methods.driver.cuts import Cut
 from sequoia_like.methods.driver.feeds import Feed, PhaseFeed, Portion, SupervisedFeed
+from sequoia_like.methods.driver.fitting import Fitting
 from sequoia_like.methods.driver.learner import Learner
 from sequoia_like.methods.driver.modes import evaluating
 from sequoia_like.methods.driver.optimisation import Optimisation
 from sequoia_like.methods.driver.options import DEFAULT_EPOCHS, DriverOptions
-from sequoia_like.methods.driver.session import Session
 from sequoia_like.methods.driver.strategy import Strategy
 from sequoia_like.methods.driver.trainer import TrainerFactory
 from sequoia_like.methods.driver.unused import unused_driver_options
@@ -109,7 +109,7 @@ class DrivenMethod(Method, Stateful):
         self._acting_generator = torch_generator(setting.seed, "acting")
         self._totals: dict[str, float] = {}
         self._steps_seen = 0
-        self._resumed_session: dict[str, Any] | None = None
+        self._resumed_fitting: dict[str, Any] | None = None
         # The log dict of each validation, with the number of updates made before it.
         self.validation_history: list[dict[str, float]] = []
 
@@ -135,17 +135,17 @@ class DrivenMethod(Method, Stateful):
             strategy.on_task_start(task_id)
 
     def fit(self, train_env: Environment, valid_env: Environment | None) -> None:
-        session = self._make_session(train_env, valid_env)
-        resumed, self._resumed_session = self._resumed_session, None
+        fitting = self._make_fitting(train_env, valid_env)
+        resumed, self._resumed_fitting = self._resumed_fitting, None
         if resumed is None:
             self._steps_seen = 0
             self.updater.optimisation.start_fit()
         else:
-            session.load_state_dict(resumed)
-        session.run()
-        if isinstance(session.feed, Collector):
-            self._count_usage(session.feed.usage)
-        if not session.updates:
+            fitting.load_state_dict(resumed)
+        fitting.run()
+        if isinstance(fitting.feed, Collector):
+            self._count_usage(fitting.feed.usage)
+        if not fitting.updates:
             warn(
                 "No episode finished within the budget, so nothing was learned. Set "
                 "max_steps_between_updates."
@@ -153,29 +153,29 @@ class DrivenMethod(Method, Stateful):
         elif self.setting.assumptions.boundaries_told:
             for strategy in self.strategies:
                 if (phase := self._end_task(strategy)) is not None:
-                    Session(
+                    Fitting(
                         self._trainers.make(with_monitors=False), self.updater, phase, train_env
                     ).run()
 
-    def _make_session(self, env: Environment, valid_env: Environment | None) -> Session:
+    def _make_fitting(self, env: Environment, valid_env: Environment | None) -> Fitting:
         options = self.hparams
         feed: Feed
         if self.setting.assumptions.kind == "sl":
             feed = SupervisedFeed(env, options.max_epochs, self.predict)
         else:
             feed = Collector(env, self.model, self.make_cut(env.batch_size), self._acting_generator)
-        session = Session(self._trainers.make(), self.updater, feed, env)
-        session.updates_per_batch, session.max_updates = (
+        fitting = Fitting(self._trainers.make(), self.updater, feed, env)
+        fitting.updates_per_batch, fitting.max_updates = (
             options.updates_per_batch,
             options.max_steps,
         )
-        session.after_portion = partial(self._after_portion, env)
+        fitting.after_portion = partial(self._after_portion, env)
         if valid_env is not None and self._validates:
-            session.validate = partial(self._validate, valid_env)
-            session.validate_every = options.validate_every
+            fitting.validate = partial(self._validate, valid_env)
+            fitting.validate_every = options.validate_every
             if options.early_stopping_patience is not None:
-                session.best = BestWeights(self.model, options.early_stopping_patience)
-        return session
+                fitting.best = BestWeights(self.model, options.early_stopping_patience)
+        return fitting
 
     def _count_usage(self, usage: GradientUsageMetric) -> None:
         for name, steps in usage.details().items():
@@ -256,15 +256,15 @@ class DrivenMethod(Method, Stateful):
         for name, parameter in self.model.named_parameters():
             if not parameter.isfinite().all():
                 raise TrainingDiverged(f"{name} is not finite after update {self.updater.updates}.")
-        session = self.model.session
+        fitting = self.model.fitting
         return super().state_dict() | {
             "strategies": {strategy.name: strategy.state_dict() for strategy in self.strategies},
-            "session": None if session is None else session.state_dict(),
+            "fitting": None if fitting is None else fitting.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Call `configure` first, with the view of the same setting."""
         super().load_state_dict(state)
-        self._resumed_session = state["session"]
+        self._resumed_fitting = state["fitting"]
         for strategy in self.strategies:
             strategy.load_state_dict(state["strategies"][strategy.name])

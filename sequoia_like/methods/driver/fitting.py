@@ -17,7 +17,7 @@ from sequoia_like.methods.driver.validation import BestWeights
 
 
 @dataclass(eq=False)
-class Session(Stateful):
+class Fitting(Stateful):
     """It is also the counter that the Trainer iterates: an epoch runs up to the next validation."""
 
     saved = ("feed", "best", "_first_update", "_portions", "_done")
@@ -70,11 +70,11 @@ class Session(Stateful):
 
     def run(self) -> None:
         learner = self.updater.learner
-        learner.session = self
+        learner.fitting = self
         try:
             run_trainer(self.trainer, learner, self, self.validate is not None)
         finally:
-            learner.session = None
+            learner.fitting = None
         if self.best is not None:
             self.best.restore()
 
