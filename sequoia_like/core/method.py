@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from sequoia_like.core.environment import Environment
     from sequoia_like.core.view import SettingView
 
+# Stands before a learner's option whose own name the setting or the run has taken.
+LEARNER_PREFIX = "method."
+
 
 class Method(Configurable, ABC):
     """A solution to its target setting and to every setting below it.

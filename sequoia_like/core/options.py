@@ -1,6 +1,7 @@
 """Options are dataclass fields. Flags, files and Python arguments all pass through `coerce`."""
 
 import dataclasses
+import functools
 import inspect
 import math
 import numbers
@@ -50,10 +51,14 @@ class _Mismatch(Exception):
     pass
 
 
-def option_types(options_class: type) -> dict[str, Any]:
+def _option_types(options_class: type) -> dict[str, Any]:
     """The annotation of each option of a dataclass."""
     hints = typing.get_type_hints(options_class, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(options_class)}
+
+
+# Resolving annotations is slow, and the command line asks once for each flag.
+option_types: Callable[[type], dict[str, Any]] = functools.cache(_option_types)
 
 
 def option_values(options: Any) -> dict[str, Any]:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import UnknownOption, UserError, suggest
-from sequoia_like.core.method import Method
+from sequoia_like.core.method import LEARNER_PREFIX, Method
 from sequoia_like.experiments.config_files import read_options
-from sequoia_like.experiments.option_table import LEARNER_PREFIX, option_table
+from sequoia_like.experiments.option_table import option_table
 from sequoia_like.experiments.presets import Preset, load_preset
-from sequoia_like.methods.factory import Recipe
+from sequoia_like.methods.factory import Recipe, flattened
 from sequoia_like.methods.registry import STRATEGIES
 from sequoia_like.settings import SETTINGS, Setting, get_setting
 
@@ -59,19 +59,7 @@ class Choices:
         )
 
     def _flattened(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """`ewc: {coefficient: 1}` becomes `ewc.coefficient: 1`."""
-        strategies = {*STRATEGIES.names(), *(self.recipe.strategies if self.recipe else ())}
-        flat: dict[str, Any] = {}
-        for name, value in options.items():
-            is_section = name in strategies and isinstance(value, Mapping)
-            entries = (
-                {f"{name}.{key}": item for key, item in value.items()}
-                if is_section
-                else {name: value}
-            )
-            for twice in entries.keys() & flat.keys():
-                raise UserError(f"{twice} is given twice.")
-            flat |= entries
+        flat = flattened(options, self.recipe)
         return {
             name: value
             for name, value in flat.items()

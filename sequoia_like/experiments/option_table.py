@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sequoia_like.core.config import Config
+from sequoia_like.core.method import LEARNER_PREFIX
 from sequoia_like.core.options import option_types
 from sequoia_like.methods.factory import Recipe
 from sequoia_like.settings import Setting
-
-# Stands before a learner's option whose own name the setting or the run has taken.
-LEARNER_PREFIX = "method."
 
 
 @dataclass(frozen=True)

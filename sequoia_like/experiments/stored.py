@@ -20,7 +20,7 @@ def _stored_options(directory: Path, manifest: dict[str, Any]) -> dict[str, Any]
     return read_options(directory / CONFIG) if (directory / CONFIG).exists() else manifest["config"]
 
 
-def resume(directory: str | Path, progress: bool = True) -> Results:
+def resume(directory: str | Path) -> Results:
     """Finish an interrupted run. A finished one only gives its results."""
     directory = Path(directory).expanduser()
     manifest = read_manifest(directory)
@@ -35,7 +35,6 @@ def resume(directory: str | Path, progress: bool = True) -> Results:
     local = {
         "output_dir": directory,
         "data_dir": manifest["data_dir"],
-        "progress": progress,
         "resume": True,
     }
     with importing_from(manifest["working_directory"]):

@@ -91,15 +91,27 @@ class Recipe:
         return made[""]
 
 
+def flattened(options: Mapping[str, Any], recipe: Recipe | None) -> dict[str, Any]:
+    """`ewc: {coefficient: 1}` becomes `ewc.coefficient: 1`."""
+    strategies = {*STRATEGIES.names(), *(recipe.strategies if recipe else ())}
+    flat: dict[str, Any] = {}
+    for name, value in options.items():
+        is_section = name in strategies and isinstance(value, Mapping)
+        entries = (
+            {f"{name}.{key}": item for key, item in value.items()} if is_section else {name: value}
+        )
+        for twice in entries.keys() & flat.keys():
+            raise UserError(f"{twice} is given twice.")
+        flat |= entries
+    return flat
+
+
 def make_method(name: str, /, **options: Any) -> Method:
     """Build what the command line builds: `make_method("a2c+ewc", ewc={"coefficient": 100})`."""
     recipe = Recipe.parse(name)
-    flat: dict[str, Any] = {}
-    for key, value in options.items():
-        if isinstance(value, Mapping) and key in (*recipe.strategies, *STRATEGIES.names()):
-            flat |= {f"{key}.{option}": item for option, item in value.items()}
-        elif key in recipe.strategies:
-            raise UserError(f"{key} must be a mapping of that strategy's options, not {value!r}.")
-        else:
-            flat[key] = value
-    return recipe.build(flat)
+    for key in recipe.strategies.keys() & options.keys():
+        if not isinstance(options[key], Mapping):
+            raise UserError(
+                f"{key} must be a mapping of that strategy's options, not {options[key]!r}."
+            )
+    return recipe.build(flattened(options, recipe))

@@ -79,8 +79,8 @@ def _refuse_to_overwrite(directory: Path, resume: bool) -> None:
         )
 
 
-def check_same_run(directory: Path, config: dict[str, Any], data: int | None) -> None:
-    """Refuse to join two different experiments into one result."""
+def check_same_run(directory: Path, config: dict[str, Any], data: int | None) -> dict[str, Any]:
+    """Refuse to join two different experiments into one result. Returns the manifest."""
     manifest, config = read_manifest(directory), to_plain(config)
     for name in sorted({*config, *manifest["config"]}):
         if (before := manifest["config"].get(name)) != config.get(name):
@@ -90,6 +90,7 @@ def check_same_run(directory: Path, config: dict[str, Any], data: int | None) ->
             )
     if manifest["data_checksum"] != data:
         raise UserError(f"Cannot resume {directory}: the data has changed since the run began.")
+    return manifest
 
 
 def describe_run(
@@ -102,8 +103,7 @@ def describe_run(
 ) -> str:
     """Write the manifest and the config, or hold a resumed run against them. Returns its id."""
     if resume and (directory / MANIFEST).exists():
-        check_same_run(directory, config, data)
-        manifest = read_manifest(directory)
+        manifest = check_same_run(directory, config, data)
         if manifest["versions"] != versions:
             warn(
                 f"The run began with other versions, {manifest['versions']}, so it may not "

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from sequoia_like.core.config import Config
-from sequoia_like.core.method import Method
+from sequoia_like.core.method import LEARNER_PREFIX, Method
 from sequoia_like.core.options import option_values
 from sequoia_like.core.plain import to_plain
 from sequoia_like.settings.base import Setting
@@ -27,5 +27,5 @@ def resolved_config(
     )
     resolved = {"setting": setting.name, "method": method.name, **options}
     for name, value in method.effective_options().items():
-        resolved[f"method.{name}" if name in options else name] = value
+        resolved[LEARNER_PREFIX + name if name in options else name] = value
     return to_plain(resolved, for_json=False)

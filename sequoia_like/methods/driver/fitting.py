@@ -49,15 +49,19 @@ class Fitting(Stateful):
         super().load_state_dict(state)
         # For callbacks that go by Lightning's epoch or step.
         loop: Any = self.trainer.fit_loop
-        length = self.validate_every or self.feed.epoch_length
+        length = self._epoch_length
         loop.epoch_progress.current.processed = 0 if length is None else self._portions // length
         loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = self.updates
         for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
             if own := state["callbacks"].get(callback.state_key):
                 callback.load_state_dict(own)
 
+    @property
+    def _epoch_length(self) -> int | None:
+        return self.validate_every or self.feed.epoch_length
+
     def __iter__(self) -> Iterator[int]:
-        length = self.validate_every or self.feed.epoch_length
+        length = self._epoch_length
         return (
             itertools.count(self._portions)
             if length is None
