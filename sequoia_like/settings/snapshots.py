@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from sequoia_like.core.errors import warn
+from sequoia_like.core.errors import TrainingDiverged, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.seeding import global_states, set_global_states
 from sequoia_like.core.state import pack, unpack
@@ -46,10 +46,11 @@ class Snapshots:
             "scores": self._board.state_dict(),
             "gates": {name: gate.state_dict() for name, gate in gates.items()},
             "generators": generators,
-            "method": self._method.state_dict(),
         }
         try:
-            self._files.save(pack(state))
+            self._files.save(pack(state | {"method": self._method.state_dict()}))
+        except TrainingDiverged:
+            raise
         except (TypeError, OSError, RuntimeError) as error:
             warn(f"No checkpoint was written, but the run goes on: {error}.")
 

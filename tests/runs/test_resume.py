@@ -394,6 +394,18 @@ def test_state_that_a_checkpoint_cannot_hold_costs_no_result(tmp_path):
     assert (tmp_path / "results.json").exists()
 
 
+def test_a_strategys_unsavable_state_costs_no_result_either(tmp_path):
+    class Odd(Stop):
+        saved = ("odd",)
+        odd = warnings
+
+    with pytest.warns(SequoiaWarning, match="cannot hold a module"):
+        tiny("incremental_sl").apply(
+            BaselineMethod(strategies=[Odd()]), Config(output_dir=tmp_path)
+        )
+    assert (tmp_path / "results.json").exists()
+
+
 def test_a_moved_run_resumes(interrupted, tmp_path, tmp_path_factory):
     moved = shutil.copytree(tmp_path, tmp_path_factory.mktemp("elsewhere") / "run")
     config = Config(output_dir=moved, checkpoint_every=3, resume=True)
