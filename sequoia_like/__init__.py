@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from sequoia_like.core.assumptions import Assumptions as Assumptions
+    from sequoia_like.core.assumptions import Needs as Needs
     from sequoia_like.core.batch import Actions as Actions
     from sequoia_like.core.batch import ForwardPass as ForwardPass
     from sequoia_like.core.batch import Observations as Observations
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 __all__, __getattr__ = lazy_exports(
     __name__,
     {
-        "core.assumptions": ["Assumptions"],
+        "core.assumptions": ["Assumptions", "Needs"],
         "core.batch": ["Actions", "ForwardPass", "Observations", "Rewards"],
         "core.config": ["Config"],
         "core.environment": ["Environment"],

@@ -28,6 +28,9 @@ class Needs:
     kind: Literal["sl", "rl"] | None = None
     boundaries: bool = False
     test_task_labels: bool = False
+    # These two depend on the data, so they are checked when it has been read.
+    classes: bool = False
+    images: bool = False
 
     def unmet_by(self, assumptions: Assumptions) -> str | None:
         """The reason why a setting with these assumptions will not do, if there is one."""

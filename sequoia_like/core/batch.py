@@ -42,6 +42,10 @@ class Batch:
     def batch_size(self) -> int:
         return next(tensors_of(self)).shape[0]
 
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in tensors_of(self))
+
     def __getitem__(self, index: Any) -> Self:
         """Select rows. An integer gives a batch of one."""
         rows = [index] if isinstance(index, int) else index

@@ -50,7 +50,7 @@ class Config(CheckedOptions):
     wandb_project: str | None = None
     # Further Lightning loggers, from Python.
     loggers: tuple[Any, ...] = ()
-    # Measurements of the method at each evaluation, as module:callable.
+    # Measured at each evaluation: dormant_units, effective_rank, weight_norm, or module:callable.
     probes: tuple[str | Callable[..., Any], ...] = ()
     # Show progress bars when standard error is a terminal.
     progress: bool = True

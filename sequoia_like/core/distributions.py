@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from sequoia_like.core.batch import Actions, Batch
+from sequoia_like.core.batch import Actions, Batch, ForwardPass
 
 # The logit of an inactive class. With minus infinity, 0 · log 0 would be NaN.
 MASKED = -1e9
@@ -31,6 +31,14 @@ class Distribution(Batch, ABC):
     @abstractmethod
     def kl(self, other: Self) -> Tensor:
         """KL(self ‖ other) for each row."""
+
+    @abstractmethod
+    def outputs(self) -> Tensor:
+        """What the network put out: the logits, with 0 for inactive classes, or the mean."""
+
+    def active_outputs(self) -> Tensor:
+        """Marks the entries of `outputs` that the network decides."""
+        return torch.ones_like(self.outputs(), dtype=torch.bool)
 
     @abstractmethod
     def fisher_factors(self) -> Tensor:
@@ -64,12 +72,26 @@ class Categorical(Distribution):
         log_p, log_q = self.logits.log_softmax(-1), other.logits.log_softmax(-1)
         return (log_p.exp() * (log_p - log_q)).sum(-1)
 
+    def outputs(self) -> Tensor:
+        return self.logits * self.active_outputs()
+
+    def active_outputs(self) -> Tensor:
+        return self.logits > MASKED / 2
+
+    def at_temperature(self, temperature: float) -> Self:
+        return type(self)(torch.where(self.active_outputs(), self.logits / temperature, MASKED))
+
+    def among(self, classes: Tensor) -> Self:
+        """The distribution over the marked classes. A row that has none of them stays as it is."""
+        can_choose = (classes & self.active_outputs()).any(-1, keepdim=True)
+        return type(self)(self.logits.masked_fill(~classes & can_choose, MASKED))
+
     def fisher_factors(self) -> Tensor:
         log_p = self.logits.log_softmax(-1)
         return (log_p.detach() / 2).exp() * log_p
 
     def active_factors(self) -> list[int]:
-        return (self.logits > MASKED / 2).any(0).nonzero()[:, 0].tolist()
+        return self.active_outputs().any(0).nonzero()[:, 0].tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +120,9 @@ class Normal(Distribution):
         z = (self.mean - other.mean) / other.log_std.exp()
         return (((2 * log_ratio).exp() + z.square() - 1) / 2 - log_ratio).sum(-1)
 
+    def outputs(self) -> Tensor:
+        return self.mean
+
     def fisher_factors(self) -> Tensor:
         return torch.cat([self.mean / self.log_std.detach().exp(), math.sqrt(2) * self.log_std], -1)
 
@@ -110,3 +135,14 @@ class Prediction(Actions):
     """
 
     distribution: Distribution
+
+
+def distribution_of(forward_pass: ForwardPass) -> Distribution:
+    assert isinstance(forward_pass.actions, Prediction)
+    return forward_pass.actions.distribution
+
+
+def categorical_of(forward_pass: ForwardPass) -> Categorical:
+    distribution = distribution_of(forward_pass)
+    assert isinstance(distribution, Categorical)
+    return distribution

@@ -33,11 +33,13 @@ def warn(message: str) -> None:
     warnings.warn(message, SequoiaWarning, stacklevel=3)
 
 
-def suggest(name: object, choices: Iterable[str]) -> str:
-    """A sentence that gives the valid choice nearest to `name`, or all of them."""
+def suggest(name: object, choices: Iterable[str], listed: bool = True) -> str:
+    """A sentence that gives the valid choice nearest to `name`, or else, if `listed`, all."""
     choices = list(choices)
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     if nearest:
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    if not listed:
+        return "Nothing has a similar name."
     return f"Choose from: {', '.join(choices)}." if choices else "There are none."

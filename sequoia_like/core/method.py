@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sequoia_like.core.errors import UserError
@@ -60,6 +60,10 @@ class Method(Configurable, ABC):
 
     def prepare_evaluation(self) -> None:
         """Build predictors before an evaluation, without touching training state."""
+
+    def named_probes(self) -> Mapping[str, Callable[..., Any]]:
+        """The probes that `Config.probes` can ask of this method by name."""
+        return {}
 
     @property
     def can_resume(self) -> bool:

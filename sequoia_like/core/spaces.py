@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 
 
@@ -31,3 +32,10 @@ def space_from_dict(stored: dict[str, Any]) -> Space[Any]:
     if "n" in stored:
         return Discrete(**stored)
     return MultiDiscrete(**stored) if "nvec" in stored else MultiBinary(stored["bits"])
+
+
+def zeros_in(space: Space[Any], rows: int) -> Any:
+    """A batch of inputs of the space's shape."""
+    if isinstance(space, Dict):
+        return {key: zeros_in(part, rows) for key, part in space.spaces.items()}
+    return torch.zeros(rows, *(space.shape or ()))

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from gymnasium.spaces import Discrete, Space
 
-from sequoia_like.core.assumptions import Assumptions
+from sequoia_like.core.assumptions import Assumptions, Needs
 from sequoia_like.core.spaces import space_from_dict, space_to_dict
 
 _SPACES = ("observation_space", "action_space")
@@ -40,6 +40,29 @@ class SettingView:
     @property
     def is_classification(self) -> bool:
         return self.assumptions.kind == "sl" and isinstance(self.action_space, Discrete)
+
+    def no_classes(self) -> torch.Tensor:
+        """A mask over the classes, with none marked."""
+        assert isinstance(self.action_space, Discrete)
+        return torch.zeros(int(self.action_space.n), dtype=torch.bool, device=self.device)
+
+    def classes_by_task(self) -> torch.Tensor:
+        """`task_classes` as a mask of shape [tasks, classes], on the CPU."""
+        assert self.task_classes is not None
+        mask = self.no_classes().cpu().repeat(self.nb_tasks, 1)
+        for task, classes in enumerate(self.task_classes):
+            mask[task, list(classes)] = True
+        return mask
+
+    def lacks(self, needs: Needs) -> str | None:
+        """The reason why this setting and its data will not do, if there is one."""
+        if reason := needs.unmet_by(self.assumptions):
+            return reason
+        if needs.classes and not self.is_classification:
+            return "it needs classes, but this is regression"
+        if needs.images and len(shape := self.observation_space.shape or ()) != 3:
+            return f"it needs images, but a sample has shape {shape}"
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         """For a checkpoint, so that a method can be rebuilt without the setting's data."""

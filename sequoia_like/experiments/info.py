@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from rich.console import RenderableType
@@ -29,15 +29,22 @@ def _refusal(needs: Needs) -> Refusal:
     return lambda setting: needs.unmet_by(setting.assumptions)
 
 
-def _entries(registry: Registry) -> dict[str, tuple[str, Refusal]]:
+class _Entry(NamedTuple):
+    summary: str
+    refusal: Refusal
+    needs: Needs
+
+
+def _entries(registry: Registry) -> dict[str, _Entry]:
     entries = {
-        name: (entry.summary, _refusal(entry.needs)) for name, entry in registry.built_in.items()
+        name: _Entry(entry.summary, _refusal(entry.needs), entry.needs)
+        for name, entry in registry.built_in.items()
     }
     for name, cls in sorted(registry.added.items()):
-        entries[name] = (
-            summary_of(cls),
-            cls.why_not_applicable if registry is METHODS else _refusal(cls.needs),
-        )
+        if registry is METHODS:
+            entries[name] = _Entry(summary_of(cls), cls.why_not_applicable, Needs())
+        else:
+            entries[name] = _Entry(summary_of(cls), _refusal(cls.needs), cls.needs)
     return entries
 
 
@@ -55,24 +62,30 @@ def _settings_table(settings: Iterable[type[Setting]]) -> RenderableType:
     return table(["setting", "stream", "boundaries told", "task labels: train / test"], rows)
 
 
-def _where(refusal: Refusal) -> str:
-    names = [name for name, setting in SETTINGS.items() if refusal(setting) is None]
-    for label, suffix in (("all settings", ""), ("all SL", "_sl"), ("all RL", "_rl")):
-        group = [name for name in SETTINGS if name.endswith(suffix)]
-        if set(group) <= set(names):
-            names = [label, *(name for name in names if name not in group)]
-    return ", ".join(names) or "none"
+def applicability() -> str:
+    """What applies where, as a table. A column stands for a setting's SL and RL variants."""
+    families: dict[str, list[type[Setting]]] = {}
+    for name, setting in SETTINGS.items():
+        family = name.rpartition("_")[0].removesuffix("_incremental").removesuffix("_task_agnostic")
+        families.setdefault(family, []).append(setting)
+    rows = []
+    for name, entry in (_entries(METHODS) | _entries(STRATEGIES)).items():
+        cells = [
+            " ".join(s.assumptions.kind.upper() for s in settings if entry.refusal(s) is None)
+            for settings in families.values()
+        ]
+        data = [need for need in ("classes", "images") if getattr(entry.needs, need)]
+        rows.append([name, *(cell or "-" for cell in cells), ", ".join(data)])
+    return render([table(["", *families, "needs"], rows)])
 
 
 def overview() -> str:
     load_plugins()
     parts = [_settings_table(SETTINGS.values())]
     for title, registry in (("method", METHODS), ("strategy", STRATEGIES)):
-        rows = [
-            [name, summary, _where(refusal)]
-            for name, (summary, refusal) in _entries(registry).items()
-        ]
-        parts.append(table([title, "what it is", "applies to"], rows))
+        rows = [[name, entry.summary] for name, entry in _entries(registry).items()]
+        parts.append(table([title, "what it is"], rows))
+    parts.append(applicability())
     parts.append(
         table(
             ["preset", "what it is"],
@@ -94,7 +107,7 @@ def _options_table(options: dict[str, Option]) -> RenderableType:
 def _about_setting(setting: type[Setting]) -> list[Any]:
     load_plugins()
     entries = _entries(METHODS) | _entries(STRATEGIES)
-    applicable = [name for name, (_, refusal) in entries.items() if refusal(setting) is None]
+    applicable = [name for name, entry in entries.items() if entry.refusal(setting) is None]
     options = {
         name: o for name, o in option_table(setting, None, {}).items() if o.owner == "setting"
     }

@@ -16,6 +16,10 @@ class BuiltIn:
     needs: Needs = field(default_factory=Needs)
 
 
+_SL = Needs("sl")
+_CLASSES = Needs("sl", classes=True)
+_TASKS = Needs(boundaries=True, test_task_labels=True)
+
 METHODS = {
     "baseline": BuiltIn(
         "baseline.method:BaselineMethod",
@@ -27,6 +31,17 @@ METHODS = {
     "a2c": BuiltIn(
         "baseline.method:A2C", "The baseline with an advantage actor-critic head.", Needs("rl")
     ),
+    "ncm": BuiltIn("closed_form.ncm:NCM", "The nearest class mean, on fixed features.", _CLASSES),
+    "slda": BuiltIn(
+        "closed_form.slda:SLDA",
+        "Streaming LDA: class means with one shrunk covariance, on fixed features.",
+        _CLASSES,
+    ),
+    "ranpac": BuiltIn(
+        "closed_form.ranpac:RanPAC",
+        "Ridge regression on a random projection of fixed features.",
+        _SL,
+    ),
     "random": BuiltIn("chance:RandomMethod", "Chance level: random actions, and no learning."),
 }
 
@@ -34,6 +49,86 @@ STRATEGIES = {
     "l2": BuiltIn(
         "strategies.l2:L2", "Penalise the distance from the weights at the task's start."
     ),
-    "ewc": BuiltIn("strategies.ewc:EWC", "Elastic weight consolidation, with the exact Fisher."),
-    "er": BuiltIn("strategies.er:ER", "Experience replay from a small buffer.", Needs("sl")),
+    "ewc": BuiltIn(
+        "strategies.ewc:EWC", "Elastic weight consolidation, with the exact Fisher; also online."
+    ),
+    "si": BuiltIn(
+        "strategies.si:SI", "Synaptic intelligence: protect the weights that lowered the loss."
+    ),
+    "mas": BuiltIn(
+        "strategies.mas:MAS",
+        "Memory aware synapses: protect the weights that the outputs are sensitive to.",
+    ),
+    "lwf": BuiltIn(
+        "strategies.lwf:LwF",
+        "Learning without forgetting: distil the previous network on new inputs.",
+    ),
+    "er": BuiltIn("strategies.er:ER", "Experience replay from a small buffer.", _SL),
+    "derpp": BuiltIn(
+        "strategies.derpp:DERpp",
+        "Dark experience replay++: replay of stored logits and of labels.",
+        _SL,
+    ),
+    "er_ace": BuiltIn(
+        "strategies.er_ace:ERACE",
+        "Replay in which new rows compete only with the classes in their batch.",
+        _CLASSES,
+    ),
+    "agem": BuiltIn(
+        "strategies.agem:AGEM",
+        "Averaged GEM: remove what the gradient has against a replayed batch.",
+        _SL,
+    ),
+    "gem": BuiltIn(
+        "strategies.gem:GEM",
+        "Gradient episodic memory: step so that no old task's loss rises.",
+        Needs("sl", boundaries=True),
+    ),
+    "gdumb": BuiltIn(
+        "strategies.gdumb:GDumb",
+        "Keep a balanced buffer, and train on nothing else, from scratch.",
+        _SL,
+    ),
+    "icarl": BuiltIn(
+        "strategies.icarl:ICaRL",
+        "iCaRL: distillation, herded exemplars, and the nearest class mean.",
+        Needs("sl", boundaries=True, classes=True),
+    ),
+    "packnet": BuiltIn(
+        "strategies.packnet:PackNet",
+        "PackNet: prune, retrain and freeze some weights for each task.",
+        _TASKS,
+    ),
+    "hat": BuiltIn(
+        "strategies.hat:HAT",
+        "Hard attention to the task: learn gates, and freeze the units in use.",
+        Needs("sl", boundaries=True, test_task_labels=True),
+    ),
+    "pnn": BuiltIn(
+        "strategies.pnn:PNN",
+        "Progressive networks: a new encoder for each task, which reads the old ones.",
+        _TASKS,
+    ),
+    "cbp": BuiltIn(
+        "strategies.cbp:CBP", "Continual backprop: keep reinitialising the least useful units."
+    ),
+    "redo": BuiltIn("strategies.redo:ReDo", "ReDo: reinitialise dormant units now and then."),
+    "shrink_perturb": BuiltIn(
+        "strategies.shrink_perturb:ShrinkPerturb",
+        "Shrink the weights, and add a little of fresh ones.",
+    ),
+    "l2_init": BuiltIn(
+        "strategies.l2_init:L2Init", "Pull the weights toward their initial values."
+    ),
+    "ae": BuiltIn(
+        "strategies.ae:AE", "An auxiliary loss: reconstruct the input from the representation."
+    ),
+    "vae": BuiltIn(
+        "strategies.vae:VAE", "An auxiliary loss: a variational autoencoder on the representation."
+    ),
+    "rotation": BuiltIn(
+        "strategies.rotation:Rotation",
+        "An auxiliary loss: tell how an image was turned.",
+        Needs(images=True),
+    ),
 }

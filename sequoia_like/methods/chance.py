@@ -21,9 +21,7 @@ class RandomMethod(Method):
     def configure(self, setting: SettingView) -> None:
         self._allowed: torch.Tensor | None = None
         if setting.task_classes is not None and setting.assumptions.test_task_labels:
-            self._allowed = torch.zeros(setting.nb_tasks, 1 + max(map(max, setting.task_classes)))
-            for task, classes in enumerate(setting.task_classes):
-                self._allowed[task, list(classes)] = 1
+            self._allowed = setting.classes_by_task().float()
 
     def fit(self, train_env: Environment, valid_env: Environment | None) -> None:
         # It plays the stream through, so that the online score is at chance level too.

@@ -8,6 +8,7 @@ from typing import Any
 from sequoia_like.core.errors import UnknownOption, UserError, suggest
 from sequoia_like.core.method import Method
 from sequoia_like.core.options import look_up, option_types, refuse_unknown
+from sequoia_like.methods.driver.combining import check_combination
 from sequoia_like.methods.registry import METHODS, STRATEGIES, load_plugins
 
 
@@ -58,6 +59,7 @@ class Recipe:
             raise UserError(f"{name!r} names a strategy twice.")
         if strategies and not hasattr(learner, "strategies"):
             raise UserError(f"{learner_name} takes no strategies, so {name!r} cannot work.")
+        check_combination(dict(strategies))
         return cls("+".join(parts), learner_name, learner, dict(strategies))
 
     def why_not_applicable(self, setting: Any) -> str | None:

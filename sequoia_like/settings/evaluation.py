@@ -22,7 +22,7 @@ class Evaluator:
         self._source, self._method, self._device = source, method, view.device
         self._with_task_labels = view.assumptions.test_task_labels
         self._seed = derive_seed(config.seed, "evaluation")
-        self._probes = Probes(config.probes)
+        self._probes = Probes(config.probes, method)
 
     def evaluate(self, subset: int | None) -> tuple[list[Metrics], dict[str, float]]:
         """The metrics of each task, and the probes' values."""
@@ -30,7 +30,9 @@ class Evaluator:
         action_space = private_copy(self._source.action_space, self._seed)
 
         def predict(observations: Observations) -> Tensor:
-            answer = method.get_actions(shown(observations, self._with_task_labels), action_space)
+            observations = shown(observations, self._with_task_labels)
+            self._probes.see(observations)
+            answer = method.get_actions(observations, action_space)
             return checked_actions(answer, observations.batch_size, self._source.action_space)
 
         was_training, method.training = method.training, False
@@ -43,6 +45,6 @@ class Evaluator:
                 torch.autocast(self._device.type, enabled=False),
             ):
                 method.prepare_evaluation()
-                return self._source.evaluate(predict, subset), self._probes.measure(method)
+                return self._source.evaluate(predict, subset), self._probes.measure()
         finally:
             method.training = was_training

@@ -6,6 +6,7 @@ import pytest
 
 from sequoia_like import UserError, register_method
 from sequoia_like.experiments import make_experiment, presets
+from tests.support.data import images
 from tests.support.spies import Spy
 
 CLEAN = (
@@ -94,12 +95,16 @@ def test_a_presets_options_may_go_unused_but_a_users_may_not(preset):
 @pytest.mark.parametrize("name", presets.preset_names())
 def test_every_option_of_a_shipped_preset_takes_effect(name):
     preset = presets.load_preset(name)
-    for method in {preset.options["method"], *preset.methods}:
-        made = make_experiment(preset=name, method=method)
-        made.method.optional = frozenset()
+    own_method, is_sl = preset.options["method"], preset.options["setting"].endswith("_sl")
+    stand_in = {"dataset": images(classes=20, train=2, test=1)} if is_sl else {}
+    for method in {own_method, *preset.methods}:
+        made = make_experiment(preset=name, method=method, **stand_in)
+        for part in (made.method, *getattr(made.method, "strategies", ())):
+            part.optional = frozenset(preset.options) if method != own_method else frozenset()
         made.method.configure(made.setting.view())
         known = {"setting", "method", *vars(made.setting), *made.method.effective_options()}
-        assert {*preset.options, *preset.methods.get(method, {})} <= known
+        assert {*(preset.options if method == own_method else ())} <= known
+        assert {*preset.methods.get(method, {})} <= known
 
 
 @pytest.mark.parametrize(

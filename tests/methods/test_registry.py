@@ -4,16 +4,17 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from sequoia_like import UserError, register_method, register_strategy
 from sequoia_like.core.errors import SequoiaWarning
 from sequoia_like.experiments.info import overview, summary_of
 from sequoia_like.main import main
-from sequoia_like.methods import Strategy, make_method
+from sequoia_like.methods import Rows, Strategy, make_method
 from sequoia_like.methods.registry import METHODS, STRATEGIES
 from sequoia_like.settings import SETTINGS
 from tests.support.data import tiny
-from tests.support.spies import Spy, same_model, trained
+from tests.support.spies import Spy, recorded, same_model, trained, with_state
 
 
 @pytest.mark.parametrize("registry", [METHODS, STRATEGIES])
@@ -93,6 +94,25 @@ def test_the_example_plugin_runs_by_name(installed, monkeypatch, capsys):
     setting = tiny("incremental_rl")
     assert not same_model(trained(setting, "a2c+confidence_penalty"), trained(setting, "a2c"))
     assert "Predict the class whose mean input is nearest." in overview()
+
+
+def test_the_example_mir_replays_the_rows_that_a_real_step_harms_most(installed, monkeypatch):
+    monkeypatch.syspath_prepend(installed)
+    mir = make_method("mir", mir={"candidates": 200}).strategies[0]
+    options = {"optimizer": "sgd", "learning_rate": 0.05, "max_epochs": 1}
+    recorder = recorded(tiny("incremental_sl"), mir, **options)
+    model, step = with_state(recorder.method.model, recorder.stepped[7]), recorder.steps[8]
+    stored = Rows.cat([earlier.rows for earlier in recorder.steps[:8]])
+
+    def log_probs():
+        return model(stored.observations).actions.distribution.log_prob(stored.rewards.y)
+
+    before = log_probs()
+    model.get_loss(model(step.rows.observations), step.rows).loss.backward()
+    torch.optim.SGD(model.parameters(), 0.05).step()
+    worst = stored[(before - log_probs()).topk(8).indices]
+    assert torch.equal(step.added["mir"][0].observations.x, worst.observations.x)
+    assert recorder.results.objective == 1
 
 
 @pytest.mark.parametrize("code", ["import nowhere", "def (", "raise SystemExit(3)", "Thing = 5"])

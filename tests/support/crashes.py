@@ -1,8 +1,12 @@
-"""Strategies that stop a run at a chosen update. The point is no option, so a resume has none."""
+"""Stopping a run at a chosen update. The point is no option, so a resume has none."""
 
+import csv
 import os
+from functools import partial
 
-from sequoia_like.methods import Strategy
+from sequoia_like import Config
+from sequoia_like.methods import Strategy, make_method
+from tests.support.spies import same_model
 
 
 class Crash(Exception):
@@ -32,3 +36,47 @@ class Kill(Stop):
             file.write(".")
         if self.updates == int(os.environ.get("KILL_AT", 0)):
             os.kill(os.getpid(), int(os.environ["KILL_WITH"]))
+
+
+def stopping(name, at=None, **options):
+    method = make_method(f"{name}+tests.support.crashes:Stop", **options)
+    method.strategies[-1].at = at
+    return method
+
+
+def in_attempts(setting, make, directory, **config):
+    """Run with a crash in every attempt, until one gets to the end."""
+    for attempt in range(100):
+        method = make()
+        try:
+            config_now = Config(output_dir=directory, resume=attempt > 0, **config)
+            method.results = setting.apply(method, config_now)
+        except Crash:
+            continue
+        assert attempt >= 2
+        return method
+    raise AssertionError("The run makes no progress.")
+
+
+def measured(results):
+    ignored = ("seconds", "resumed_at", "config")
+    return {key: value for key, value in results.to_dict().items() if key not in ignored}
+
+
+def logged(directory):
+    with (directory / "metrics.csv").open() as file:
+        return [
+            {k: v for k, v in row.items() if v and "seconds" not in k}
+            for row in csv.DictReader(file)
+        ]
+
+
+def assert_resumes_exactly(tmp_path, setting, name, crash_at, options, **config):
+    whole = stopping(name, **options)
+    results = setting.apply(whole, Config(output_dir=tmp_path / "whole", **config))
+    pieces = in_attempts(
+        setting, partial(stopping, name, crash_at, **options), tmp_path / "pieces", **config
+    )
+    assert same_model(whole, pieces) and measured(pieces.results) == measured(results)
+    assert logged(tmp_path / "whole") == logged(tmp_path / "pieces")
+    assert all(entry["exact"] for entry in pieces.results.resumed_at)

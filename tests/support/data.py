@@ -24,6 +24,14 @@ def blobs(labels=range(4), train=24, test=9, features=6, seed=0):
     return *part(train), *part(test)
 
 
+def lines(train=48, test=12):
+    """Regression, with targets far from [-1, 1]."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(train + test, 6))
+    y = 100 + 10 * x @ rng.normal(size=6)
+    return x[:train], y[:train], x[train:], y[train:]
+
+
 def tagged(classes=6, train=20, test=7):
     """A sample's features are its class, its number, and 1 if it is a test sample."""
 

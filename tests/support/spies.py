@@ -1,11 +1,12 @@
 """A method and a strategy that record what they are shown."""
 
+import copy
 from dataclasses import dataclass, field
 
 import torch
 
 from sequoia_like import Config, Method, Observations, Rewards
-from sequoia_like.methods import BaselineMethod, Strategy, make_method
+from sequoia_like.methods import BaselineMethod, BaselineModel, Strategy, make_method
 
 
 @dataclass
@@ -77,6 +78,8 @@ class Recorder(Strategy):
 
     def configure(self, setting):
         self.steps, self.gradients, self.weights = [], [], [weights_of(self.learner)]
+        # The weights after each update.
+        self.stepped = []
 
     def edit_gradients(self, step):
         named = self.learner.named_parameters()
@@ -84,6 +87,7 @@ class Recorder(Strategy):
 
     def after_step(self, step):
         self.steps.append(step)
+        self.stepped.append(weights_of(self.learner))
 
     def on_task_end(self, sample):
         self.weights.append(weights_of(self.learner))
@@ -105,6 +109,19 @@ def trained(setting, name="baseline", config=None, **options):
 
 def weights_of(network):
     return {name: value.clone() for name, value in network.state_dict().items()}
+
+
+def with_state(model, weights):
+    """A copy of the encoder and heads with other weights, in evaluation mode."""
+    twin = BaselineModel(copy.deepcopy(model.encoder), copy.deepcopy(list(model.heads)))
+    twin.load_state_dict(weights)
+    return twin.eval()
+
+
+def gradients_of(loss, network):
+    parameters = dict(network.named_parameters())
+    gradients = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
+    return dict(zip(parameters, gradients, strict=True))
 
 
 def same(first, second, prefix=""):

@@ -18,19 +18,26 @@ from sequoia_like.core.options import (
     refuse_unknown,
 )
 from sequoia_like.core.view import SettingView
-from sequoia_like.methods.baseline.encoders import make_encoder, output_size
 from sequoia_like.methods.baseline.heads.a2c import A2CHead
 from sequoia_like.methods.baseline.heads.base import HeadSpec, OutputHead
 from sequoia_like.methods.baseline.heads.classification import ClassificationHead
 from sequoia_like.methods.baseline.heads.policy import PolicyHead
 from sequoia_like.methods.baseline.heads.regression import RegressionHead
 from sequoia_like.methods.baseline.inference import TaskInference
-from sequoia_like.methods.baseline.layers import initialise_orthogonally
 from sequoia_like.methods.baseline.model import BaselineModel
 from sequoia_like.methods.driver.cuts import Cut
 from sequoia_like.methods.driver.method import DrivenMethod
 from sequoia_like.methods.driver.options import DriverOptions
 from sequoia_like.methods.driver.strategy import Strategy
+from sequoia_like.methods.encoders.layers import initialise_orthogonally
+from sequoia_like.methods.encoders.making import (
+    DEFAULT_HIDDEN,
+    EncoderOptions,
+    freeze,
+    make_encoder,
+    output_size,
+    unused_encoder_options,
+)
 from sequoia_like.settings import ContinualRLSetting
 
 HEADS: dict[str, type[OutputHead]] = {
@@ -53,11 +60,11 @@ class BaselineMethod(DrivenMethod):
     """
 
     @dataclass
-    class HParams(DriverOptions):
-        # mlp, conv, resnet18, slim_resnet18, or module:callable.
-        encoder: str | Callable[..., Any] = "mlp"
+    class HParams(EncoderOptions, DriverOptions):
+        # Train only the heads. The encoder's features are then computed once for each input.
+        freeze_encoder: bool = False
         # The widths of the mlp encoder's layers.
-        hidden: tuple[Count, ...] = (256, 256)
+        hidden: tuple[Count, ...] = DEFAULT_HIDDEN
         # The nonlinearity of the mlp encoder and of the heads' hidden layers.
         activation: Literal["relu", "tanh", "gelu"] = "relu"
         # classification, regression, policy, a2c, or module:Class. Unset: the setting decides.
@@ -171,6 +178,7 @@ class BaselineMethod(DrivenMethod):
         unused |= self.head_class.unused_options(self.head_hparams, multihead)
         if self.fixed_head is not None:
             unused["output_head"] = f"in {type(self).name}, which is the baseline with a fixed head"
+        unused |= unused_encoder_options(self.hparams, self._why_no_cache(setting))
         if self.hparams.encoder != "mlp":
             unused["hidden"] = "unless the encoder is mlp"
             has_own_critic = getattr(self.head_hparams, "critic", None) == "separate"
@@ -184,13 +192,22 @@ class BaselineMethod(DrivenMethod):
             unused["deterministic_evaluation"] = "in SL"
         return unused
 
+    def _why_no_cache(self, setting: SettingView) -> str | None:
+        if not self.hparams.freeze_encoder:
+            return "without freeze_encoder"
+        if setting.assumptions.kind == "rl" or self.hparams.augment:
+            return "in RL or with augment, where inputs seldom repeat"
+        return None
+
     def make_learner(self, setting: SettingView) -> BaselineModel:
         options, space = self.hparams, setting.observation_space
-        encoder = make_encoder(options.encoder, space, options.hidden, options.activation)
+        encoder = make_encoder(options, space, options.hidden, options.activation)
         mlp_hidden = options.hidden if options.encoder == "mlp" else None
         if mlp_hidden is not None and setting.assumptions.kind == "rl":
             initialise_orthogonally(encoder)
         size = output_size(encoder, space)
+        if options.freeze_encoder:
+            encoder = freeze(encoder, options, is_cached="feature_cache" not in self._unused)
         classes_of_head: Sequence[tuple[int, ...] | None] = [None]
         if options.multihead:
             classes_of_head = setting.task_classes or [None] * setting.nb_tasks

@@ -6,16 +6,15 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from sequoia_like.core.batch import ForwardPass, Inputs, Observations, map_tensors, tensors_of
+from sequoia_like.core.batch import ForwardPass, Inputs, Observations, map_tensors
 from sequoia_like.core.distributions import Distribution
 from sequoia_like.core.loss import Loss
 from sequoia_like.methods.baseline.heads.base import OutputHead
 from sequoia_like.methods.baseline.inference import TaskInference
 from sequoia_like.methods.baseline.multihead import MultiHead, by_task, task_groups
-from sequoia_like.methods.driver.learner import Encode, Learner
-from sequoia_like.methods.driver.modes import evaluating
+from sequoia_like.methods.driver.learner import Encode, Learner, Network
+from sequoia_like.methods.driver.modes import sparing_batch_norm
 from sequoia_like.methods.driver.rows import Rollout, Rows, Targets
 
 
@@ -50,13 +49,8 @@ class BaselineModel(Learner):
         return by_task(task_groups(observations.task_labels), self._encode_task, observations.x)
 
     def _encode(self, x: Inputs) -> Tensor:
-        if self.training and len(next(tensors_of(x))) == 1:
-            # A pass can end with a single sample, from which batch norm can learn nothing.
-            with evaluating(
-                *(layer for layer in self.encoder.modules() if isinstance(layer, _BatchNorm))
-            ):
-                return self.encoder(x).flatten(1)
-        return self.encoder(x).flatten(1)
+        with sparing_batch_norm(self.encoder, x):
+            return self.encoder(x).flatten(1)
 
     def _encode_task(self, task: int, x: Inputs) -> Tensor:
         encode: Encode = self._encode
@@ -68,6 +62,25 @@ class BaselineModel(Learner):
         representations = self._encode_task(task, x)
         labels = torch.full((len(representations),), task, device=representations.device)
         return self.heads.run_head(task, Observations(x, labels), representations).distribution
+
+    @property
+    def representation_size(self) -> int:
+        return self.heads[0].spec.input_size
+
+    @property
+    def nb_heads(self) -> int:
+        return len(self.heads)
+
+    def head_distribution(self, forward_pass: ForwardPass, task: int) -> Distribution:
+        observations, representations = forward_pass.observations, forward_pass.representations
+        labels = torch.full((len(representations),), task, device=representations.device)
+        observations = replace(observations, task_labels=labels)
+        return self.heads.run_head(task, observations, representations).distribution
+
+    def every_output(self, observations: Observations) -> list[Tensor]:
+        inputs = observations, self.represent(observations)
+        outputs = [head(*inputs).distribution.outputs() for head in self.heads]
+        return outputs + [head.value(*inputs) for head in self.heads if head.has_critic]
 
     def observe(self, rows: Rows) -> None:
         self.heads.observe(rows.observations, rows.rewards)
@@ -95,14 +108,18 @@ class BaselineModel(Learner):
     def to_environment(self, sample: Tensor) -> Tensor:
         return self.heads[0].to_environment(sample)
 
-    def protected_parameters(self) -> dict[str, nn.Parameter]:
-        trained = [
-            head for head, flag in zip(self.heads, self.heads.trained.tolist(), strict=True) if flag
-        ]
-        wanted = {
-            *self.encoder.parameters(),
-            *(p for head in trained for p in head.actor_parameters()),
-        }
+    def answers(self, rows: Rows) -> Tensor:
+        if rows.actions is not None:
+            return rows.actions.y_pred
+        return self.heads[0].from_environment(rows.rewards.y)
+
+    def parameters_of(self, network: Network, trained: bool = True) -> dict[str, nn.Parameter]:
+        flags = self.heads.trained.tolist()
+        heads = [head for head, flag in zip(self.heads, flags, strict=True) if flag or not trained]
+        actor = {*self.encoder.parameters(), *(p for h in heads for p in h.actor_parameters())}
+        wanted = set() if network == "critic" else actor
+        if network != "actor":
+            wanted = wanted | ({p for head in heads for p in head.parameters()} - actor)
         return {name: p for name, p in self.named_parameters() if p in wanted and p.requires_grad}
 
     def take_idle_parameters(self) -> list[nn.Parameter]:

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from sequoia_like.core.batch import map_tensors, tensors_of
+from sequoia_like.core.batch import map_tensors
 from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.rows import Rows
 
@@ -15,7 +15,8 @@ class ReplayBuffer(Stateful):
     """Holds copies of rows, with their task labels and extras. A `capacity` of None holds all.
 
     `reservoir` keeps each row seen with equal probability (Vitter, 1985). `balanced` keeps
-    classes equally large where it can, and is a reservoir within each (Chrysakis and Moens, 2020).
+    classes equally large where it can, and is a reservoir within each (Chrysakis and Moens, 2020);
+    `per_class` also bounds each class.
     """
 
     saved = ("_storage", "_size", "_seen", "_slots_of_class", "_seen_of_class")
@@ -25,7 +26,11 @@ class ReplayBuffer(Stateful):
         capacity: int | None,
         generator: torch.Generator,
         policy: Literal["reservoir", "balanced"] = "reservoir",
+        per_class: int | None = None,
     ) -> None:
+        if per_class is not None and policy != "balanced":
+            raise ValueError("per_class needs the policy balanced.")
+        self._per_class = per_class or sys.maxsize
         self.capacity = sys.maxsize if capacity is None else capacity
         self._generator = generator
         self._policy = policy
@@ -49,7 +54,7 @@ class ReplayBuffer(Stateful):
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in tensors_of(self.rows)) if self._size else 0
+        return self.rows.nbytes if self._size else 0
 
     def sample(self, count: int) -> Rows:
         """`count` different rows, or all of them if there are fewer."""
@@ -68,9 +73,9 @@ class ReplayBuffer(Stateful):
         # Where two rows draw one slot, the later one wins, as if they had come one by one.
         row_of_slot = place(rows)
         self._seen += rows.batch_size
-        self._size = min(self._seen, self.capacity)
         if not row_of_slot:
             return
+        self._size = max(self._size, max(row_of_slot) + 1)
         if self._storage is None or self._storage.batch_size < self._size:
             self._grow(rows)
         slots, sources = torch.tensor(list(row_of_slot)), torch.tensor(list(row_of_slot.values()))
@@ -105,15 +110,15 @@ class ReplayBuffer(Stateful):
             labels.tolist(),
             strict=True,
         )
-        row_of_slot = {}
+        row_of_slot, size = {}, self._size
         for row, (key, (keep, pick)) in enumerate(
             zip(keys, self._uniform(len(labels), 2).tolist(), strict=True)
         ):
             own = self._slots_of_class.setdefault(key, [])
             seen = self._seen_of_class[key] = self._seen_of_class.get(key, 0) + 1
             largest = max(self._slots_of_class.values(), key=len)
-            if self._seen + row < self.capacity:
-                slot = self._seen + row
+            if size < self.capacity and len(own) < self._per_class:
+                slot, size = size, size + 1
                 own.append(slot)
             elif len(own) + 1 < len(largest):
                 slot = largest.pop(int(pick * len(largest)))

@@ -11,6 +11,8 @@ from sequoia_like.core.environment import Environment
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.feeds import Feed, Portion
+from sequoia_like.methods.driver.learner import Progress
+from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.trainer import run_trainer
 from sequoia_like.methods.driver.update import Updater
 from sequoia_like.methods.driver.validation import BestWeights
@@ -28,6 +30,8 @@ class Fitting(Stateful):
     env: Environment
     updates_per_batch: int = 1
     max_updates: int | None = None
+    # Takes the rows in place of the learner.
+    divert: Callable[[Rows], None] | None = None
     after_portion: Callable[[Portion], None] = lambda portion: None
     validate: Callable[[], Loss] | None = None
     validate_every: int | None = None
@@ -72,6 +76,17 @@ class Fitting(Stateful):
     def updates(self) -> int:
         return self.updater.updates - self._first_update
 
+    @property
+    def progress(self) -> Progress:
+        length = self.feed.epoch_length
+        if length is None:
+            return Progress(self._done, self._done, None)
+        position, batches = self._portions % length, length
+        if self.max_updates is not None:
+            left = -(-self.max_updates // self.updates_per_batch) - self._portions
+            batches = min(length, position + left)
+        return Progress(self._done, position / (batches - 1) if batches > 1 else 1.0, length)
+
     def run(self) -> None:
         learner = self.updater.learner
         learner.fitting = self
@@ -99,10 +114,14 @@ class Fitting(Stateful):
             self._log(loss)
         return {"loss": loss.loss, "losses": loss}
 
-    def _learn(self, portion: Portion) -> Loss:
+    def _learn(self, portion: Portion) -> Loss | None:
         device, repeats = self.updater.learner.device, self.updates_per_batch
         if device.type != "cpu":
             portion = replace(portion, rows=portion.rows.to(device))
+        if self.divert is not None:
+            self.divert(portion.rows)
+            self.after_portion(portion)
+            return None
         if self.max_updates is not None:
             repeats = min(repeats, self.max_updates - self.updates)
         for left in reversed(range(repeats)):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from pytorch_lightning import LightningModule
@@ -19,6 +20,20 @@ if TYPE_CHECKING:
     from sequoia_like.methods.driver.fitting import Fitting
 
 Encode = Callable[[Inputs], Tensor]
+# In SL the actor is the whole network.
+Network = Literal["actor", "critic", "both"]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where the current update stands."""
+
+    # The share of this fit that lies before it.
+    in_fit: float
+    # 0 at an epoch's first batch, and 1 at its last.
+    in_epoch: float
+    # Batches in a pass over the task. None in RL.
+    epoch_length: int | None
 
 
 class Learner(LightningModule, ABC):
@@ -27,6 +42,9 @@ class Learner(LightningModule, ABC):
     The Trainer iterates a counter, and each Lightning step pulls its own data. Given the
     environment itself, Lightning would read a batch ahead and answer the wrong `send`.
     """
+
+    # From inputs to representations, which all heads share.
+    encoder: nn.Module
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,8 +67,33 @@ class Learner(LightningModule, ABC):
         """The distribution on inputs that are all of one task. It must work under `vmap`."""
 
     @abstractmethod
+    def represent(self, observations: Observations) -> Tensor:
+        """One vector for each row, from the encoder and its wrappers."""
+
+    @property
+    @abstractmethod
+    def representation_size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def nb_heads(self) -> int:
+        """1, or the number of tasks."""
+
+    @abstractmethod
+    def head_distribution(self, forward_pass: ForwardPass, task: int) -> Distribution:
+        """What one task's head makes of the representations of a forward pass."""
+
+    @abstractmethod
+    def every_output(self, observations: Observations) -> list[Tensor]:
+        """The outputs of all heads and critics, whatever the rows' tasks."""
+
+    @abstractmethod
+    def parameters_of(self, network: Network, trained: bool = True) -> dict[str, nn.Parameter]:
+        """The trainable parameters of a network. `trained` leaves out heads that are not."""
+
     def protected_parameters(self) -> dict[str, nn.Parameter]:
         """The trained parameters that decide the distribution: in RL, the actor's."""
+        return self.parameters_of("actor")
 
     def observe(self, rows: Rows) -> None:
         """See the incoming rows before they are trained on."""
@@ -63,6 +106,10 @@ class Learner(LightningModule, ABC):
         """A sample of the distribution, as an action in the environment's units."""
         return sample
 
+    def answers(self, rows: Rows) -> Tensor:
+        """The rows' labels, or in RL the actions taken, as samples of the distribution."""
+        return rows.rewards.y if rows.actions is None else rows.actions.y_pred
+
     def targets(self, rollout: Rollout) -> Targets:
         """In RL, returns and advantages for the used steps of a rollout."""
         raise NotImplementedError(f"{type(self).__name__} does not learn from rollouts.")
@@ -74,6 +121,18 @@ class Learner(LightningModule, ABC):
                 "This model is trained through its method's fit, not by a bare Trainer."
             )
         return self.fitting
+
+    @property
+    def progress(self) -> Progress:
+        return self._fitting.progress
+
+    def training_pass(self, observations: Observations) -> ForwardPass:
+        """A further forward pass within an update, augmented like the first."""
+        return self._fitting.updater.training_pass(observations)
+
+    def forget_moments(self, parameter: Tensor, where: Tensor) -> None:
+        """Zero the optimiser's state for the marked entries. The mask is broadcast."""
+        self._fitting.updater.optimisation.forget(parameter, where)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self._fitting.updater.optimisation.optimizer

@@ -2,10 +2,10 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from gymnasium.spaces import Space
@@ -21,14 +21,17 @@ from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generat
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.collector import Collector
+from sequoia_like.methods.driver.combining import check_combination
 from sequoia_like.methods.driver.cuts import Cut
-from sequoia_like.methods.driver.feeds import Feed, PhaseFeed, Portion, SupervisedFeed
+from sequoia_like.methods.driver.feeds import Feed, Portion, SupervisedFeed
 from sequoia_like.methods.driver.fitting import Fitting
 from sequoia_like.methods.driver.learner import Learner
-from sequoia_like.methods.driver.modes import evaluating
+from sequoia_like.methods.driver.modes import evaluating, with_weights
 from sequoia_like.methods.driver.optimisation import Optimisation
 from sequoia_like.methods.driver.options import DEFAULT_EPOCHS, DriverOptions
-from sequoia_like.methods.driver.strategy import Strategy
+from sequoia_like.methods.driver.phases import Phases
+from sequoia_like.methods.driver.probes import PROBES
+from sequoia_like.methods.driver.strategy import Phase, Strategy
 from sequoia_like.methods.driver.trainer import TrainerFactory
 from sequoia_like.methods.driver.unused import unused_driver_options
 from sequoia_like.methods.driver.update import Updater
@@ -37,6 +40,8 @@ from sequoia_like.methods.driver.validation import (
     validate_by_playing,
     validate_supervised,
 )
+
+T = TypeVar("T")
 
 
 class DrivenMethod(Method, Stateful):
@@ -63,6 +68,7 @@ class DrivenMethod(Method, Stateful):
         names = [strategy.name for strategy in strategies]
         if len(set(names)) < len(names):
             raise UserError(f"Each strategy may be used once, but these are {names}.")
+        check_combination(dict(zip(names, strategies, strict=True)))
         self.strategies = list(strategies)
         self.name = "+".join([type(self).name, *names])
 
@@ -78,7 +84,12 @@ class DrivenMethod(Method, Stateful):
         """In RL, how steps are cut into updates."""
 
     def unused_options(self, setting: SettingView) -> dict[str, str]:
-        return unused_driver_options(self.hparams, self.given, setting)
+        diverter = None if self._diverter is None else self._diverter.name
+        return unused_driver_options(self.hparams, self.given, setting, diverter)
+
+    @property
+    def _diverter(self) -> Strategy | None:
+        return next((s for s in self.strategies if s.overrides("divert_rows")), None)
 
     def check_setting(self, setting: Any) -> None:
         super().check_setting(setting)
@@ -92,7 +103,8 @@ class DrivenMethod(Method, Stateful):
             self._unused = self.settle_options(setting)
             options = self.hparams
             if options.max_epochs is None and options.max_steps is None:
-                options.max_epochs = DEFAULT_EPOCHS if setting.budget is None else 1
+                passes_once = setting.budget is not None or self._diverter is not None
+                options.max_epochs = 1 if passes_once else DEFAULT_EPOCHS
         self._trainers = TrainerFactory(options.trainer_options, setting.device)
         # The weights depend on the seed alone, whichever strategies come with them.
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
@@ -106,6 +118,9 @@ class DrivenMethod(Method, Stateful):
                 "This lr_schedule follows the validation loss, but nothing is validated."
             )
         self.updater = Updater(self.model, self.strategies, optimisation, options, setting)
+        self._phases = Phases(self.updater, self._trainers, setting)
+        # Weights that a phase made for the latest evaluation alone.
+        self._trial_weights: Mapping[str, torch.Tensor] = {}
         self._acting_generator = torch_generator(setting.seed, "acting")
         self._totals: dict[str, float] = {}
         self._steps_seen = 0
@@ -117,7 +132,7 @@ class DrivenMethod(Method, Stateful):
         strategy.attach(self.model, setting)
         if (module := strategy.modules()) is not None:
             self.model.strategy_modules[strategy.name.replace(".", "_")] = module.to(setting.device)
-        if type(strategy).wrap_encoder is not Strategy.wrap_encoder:
+        if strategy.overrides("wrap_encoder"):
             if not setting.assumptions.test_task_labels:
                 raise UserError(
                     f"{strategy.name} runs the encoder per task, which needs task labels at test "
@@ -128,7 +143,7 @@ class DrivenMethod(Method, Stateful):
     @property
     def _validates(self) -> bool:
         is_wanted = self.setting.assumptions.kind == "sl" or self.hparams.validate_every is not None
-        return is_wanted and self.setting.has_validation
+        return is_wanted and self.setting.has_validation and self._diverter is None
 
     def on_task_switch(self, task_id: int) -> None:
         for strategy in self.strategies:
@@ -145,17 +160,16 @@ class DrivenMethod(Method, Stateful):
         fitting.run()
         if isinstance(fitting.feed, Collector):
             self._count_usage(fitting.feed.usage)
-        if not fitting.updates:
+        if not fitting.updates and self._diverter is None:
             warn(
                 "No episode finished within the budget, so nothing was learned. Set "
                 "max_steps_between_updates."
             )
-        elif self.setting.assumptions.boundaries_told:
-            for strategy in self.strategies:
-                if (phase := self._end_task(strategy)) is not None:
-                    Fitting(
-                        self._trainers.make(with_monitors=False), self.updater, phase, train_env
-                    ).run()
+            return
+        for strategy in self.strategies:
+            is_due = self.setting.assumptions.boundaries_told or strategy is self._diverter
+            if is_due and (phase := self._end_task(strategy)) is not None:
+                self._phases.run(phase, train_env)
 
     def _make_fitting(self, env: Environment, valid_env: Environment | None) -> Fitting:
         options = self.hparams
@@ -169,6 +183,7 @@ class DrivenMethod(Method, Stateful):
             options.updates_per_batch,
             options.max_steps,
         )
+        fitting.divert = None if self._diverter is None else self._diverter.divert_rows
         fitting.after_portion = partial(self._after_portion, env)
         if valid_env is not None and self._validates:
             fitting.validate = partial(self._validate, valid_env)
@@ -193,19 +208,15 @@ class DrivenMethod(Method, Stateful):
                         f"One update spans more than {strategy.name}'s period of {length} steps. "
                         "Consolidating after every update protects little or nothing."
                     )
-                phase = self._end_task(strategy)
-                # The Trainer is already running, so the phase lies within this step.
-                while phase is not None and phase.done < 1:
-                    self.updater.update(phase.next_portion().rows, None, is_new=False)
+                if (phase := self._end_task(strategy)) is not None:
+                    self._phases.run_within_step(phase)
 
-    def _end_task(self, strategy: Strategy) -> PhaseFeed | None:
+    def _end_task(self, strategy: Strategy) -> Phase | None:
         sample = strategy.task_sample.rows if len(strategy.task_sample) else None
         strategy.task_sample.clear()
         with torch.autocast(self.setting.device.type, enabled=False):
             phase = strategy.on_task_end(sample)
-        if phase is None or not phase.updates:
-            return None
-        return PhaseFeed(phase, self.setting.batch_size, self.updater.generator)
+        return phase if phase is not None and phase.updates else None
 
     def _validate(self, env: Environment) -> Loss:
         with seeded_globals(derive_seed(self.setting.seed, "validation"), self.setting.device):
@@ -217,19 +228,36 @@ class DrivenMethod(Method, Stateful):
         return loss
 
     def prepare_evaluation(self) -> None:
+        self._trial_weights = {}
         for strategy in self.strategies:
-            strategy.prepare_evaluation()
+            phase = strategy.prepare_evaluation()
+            if phase is not None and self.model.fitting is not None:
+                self._trial_weights = self._phases.try_out(phase)
+
+    def _as_evaluated(self, function: Callable[..., T], *arguments: Any) -> T:
+        weights = {} if self.training else self._trial_weights
+        with evaluating(self.model), torch.no_grad():
+            return with_weights(self.model, weights, partial(function, *arguments))
+
+    def named_probes(self) -> Mapping[str, Callable[..., Any]]:
+        def named(name: str, method: Method, observations: Observations) -> dict[str, float]:
+            observations = observations.to(self.model.device)
+            return {name: self._as_evaluated(PROBES[name], self.model, observations)}
+
+        return {name: partial(named, name) for name in PROBES}
 
     def predict(self, observations: Observations) -> Actions:
         """The most likely actions, unless a strategy has others. It changes no state."""
-        with evaluating(self.model), torch.no_grad():
-            forward_pass = self.model(observations.to(self.model.device))
-            # The argmax of NaN is a class like any other, and would be scored.
-            if not all(tensor.isfinite().all() for tensor in tensors_of(forward_pass.actions)):
-                raise TrainingDiverged("The model's outputs are NaN or infinite.")
-            for strategy in reversed(self.strategies):
-                if (actions := strategy.replace_prediction(forward_pass)) is not None:
-                    return actions
+        return self._as_evaluated(self._predict, observations.to(self.model.device))
+
+    def _predict(self, observations: Observations) -> Actions:
+        forward_pass = self.model(observations)
+        # The argmax of NaN is a class like any other, and would be scored.
+        if not all(tensor.isfinite().all() for tensor in tensors_of(forward_pass.actions)):
+            raise TrainingDiverged("The model's outputs are NaN or infinite.")
+        for strategy in self.strategies:
+            if (actions := strategy.replace_prediction(forward_pass)) is not None:
+                return actions
         return forward_pass.actions
 
     def get_actions(self, observations: Observations, action_space: Space[Any]) -> Actions:

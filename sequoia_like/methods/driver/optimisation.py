@@ -92,17 +92,24 @@ class Optimisation(Stateful):
 
     def start_fit(self) -> None:
         self._fits_started += 1
-        if self._fits_started == 1:
-            return
-        if self._options.reset_optimizer:
+        if self._fits_started > 1:
+            self.reset(self._options.reset_optimizer, self._options.reset_schedule)
+
+    def reset(self, moments: bool, schedule: bool) -> None:
+        if moments:
             self.optimizer.load_state_dict(
                 self.optimizer.state_dict() | {"state": copy.deepcopy(self._fresh_state)}
             )
-        if self._options.reset_schedule and self.scheduler is not None:
+        if schedule and self.scheduler is not None:
             for group, fresh in zip(self.optimizer.param_groups, self._fresh_groups, strict=True):
                 group.clear()
                 group.update(fresh)
             self.scheduler = self._schedule(self.optimizer)
+
+    def forget(self, parameter: torch.Tensor, where: torch.Tensor) -> None:
+        for moment in self.optimizer.state.get(parameter, {}).values():
+            if isinstance(moment, torch.Tensor) and moment.shape == parameter.shape:
+                moment.masked_fill_(where, 0)
 
     def before_update(self, done: float) -> None:
         """`done` is the share of this fit that lies behind."""

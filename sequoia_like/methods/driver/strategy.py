@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
 from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.batch import Actions, ForwardPass, Inputs
+from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.named import Configurable
 from sequoia_like.core.options import option_values
@@ -48,6 +49,8 @@ class Phase:
 
     rows: Rows
     updates: int
+    # A `state_dict` of the learner to start from, with a fresh optimiser.
+    start: Mapping[str, Tensor] | None = None
 
 
 class Strategy(Configurable, Stateful):
@@ -56,17 +59,25 @@ class Strategy(Configurable, Stateful):
     name_suffix = "Strategy"
     saved: ClassVar[tuple[str, ...]] = ("generator", "task_sample")
     needs: ClassVar[Needs] = Needs()
+    # What it does to the learner's weights, which decides what it can be combined with.
+    role: ClassVar[Literal["protects", "resets", "isolates", "retrains"] | None] = None
 
     # How many of a task's rows `on_task_end` gets, drawn uniformly; None for all of them.
     sample_size: int | None = 0
     # Where boundaries are hidden, `on_task_end` is called every so many steps of the stream.
     task_length: int | None = None
 
+    @classmethod
+    def overrides(cls, hook: str) -> bool:
+        return getattr(cls, hook) is not getattr(Strategy, hook)
+
     def option_prefix(self) -> str:
         return f"{self.name}."
 
     def attach(self, learner: Learner, setting: SettingView) -> None:
         """Start afresh for a run."""
+        if reason := setting.lacks(self.needs):
+            raise UserError(f"{self.name} does not apply here: {reason}.")
         self.learner, self.setting = learner, setting
         self.generator = torch_generator(setting.seed, "strategy", self.name)
         with self.settling_options():
@@ -75,6 +86,10 @@ class Strategy(Configurable, Stateful):
             self.hparams = self.checked_hparams(self.without_unused(self._unused))
             self.configure(setting)
         self.task_sample = ReplayBuffer(self.sample_size, self.generator)
+
+    def require_trainable_encoder(self) -> None:
+        if not any(parameter.requires_grad for parameter in self.learner.encoder.parameters()):
+            raise UserError(f"{self.name} has no effect: the encoder has no weights to train.")
 
     def effective_options(self) -> dict[str, Any]:
         return {
@@ -96,6 +111,9 @@ class Strategy(Configurable, Stateful):
 
     def on_task_start(self, task_id: int) -> None:
         """Called where boundaries are told."""
+
+    def divert_rows(self, rows: Rows) -> None:
+        """Take each row of the stream once. If this is overridden, only phases are trained on."""
 
     def add_rows(self, rows: Rows) -> Sequence[AddedRows]:
         """Rows to add to the incoming ones."""
@@ -123,8 +141,12 @@ class Strategy(Configurable, Stateful):
         """Consolidate. `sample` is None if `sample_size` is 0."""
         return None
 
-    def prepare_evaluation(self) -> None:
-        """Build predictors, without touching training state or `generator`."""
+    def prepare_evaluation(self) -> Phase | None:
+        """Build predictors, without touching training state or `generator`.
+
+        In the middle of a fit it may ask for a phase, which counts for this evaluation alone.
+        """
+        return None
 
     def replace_prediction(self, forward_pass: ForwardPass) -> Actions | None:
         """Actions to give in place of the learner's."""

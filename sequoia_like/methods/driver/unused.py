@@ -7,10 +7,21 @@ from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.optimisation import options_left_to_factory
 from sequoia_like.methods.driver.options import DriverOptions
 
+_ABOUT_THE_STREAM = (
+    "max_epochs",
+    "max_steps",
+    "updates_per_batch",
+    "validate_every",
+    "early_stopping_patience",
+    "reset_optimizer",
+    "reset_schedule",
+)
+
 
 def unused_driver_options(
-    options: DriverOptions, given: Mapping[str, Any], setting: SettingView
+    options: DriverOptions, given: Mapping[str, Any], setting: SettingView, diverter: str | None
 ) -> dict[str, str]:
+    """`diverter` names the strategy that takes the stream's rows, if one does."""
     is_rl, where = setting.assumptions.kind == "rl", f"in {setting.name}"
     unused = dict.fromkeys(
         options_left_to_factory(options.optimizer, given),
@@ -38,4 +49,6 @@ def unused_driver_options(
         unused["early_stopping_patience"] = "in RL without validate_every"
     elif options.max_epochs == 1 and options.validate_every is None:
         unused["early_stopping_patience"] = "with one epoch and no validate_every"
+    if diverter is not None:
+        unused |= dict.fromkeys(_ABOUT_THE_STREAM, f"with {diverter}, which trains on its own rows")
     return unused

@@ -24,6 +24,11 @@ from sequoia_like.methods.driver.strategy import Step, Strategy
 _GPU_CHECK_INTERVAL = 50
 
 
+def _drop_gradients(parameters: Sequence[nn.Parameter]) -> None:
+    for parameter in parameters:
+        parameter.grad = None
+
+
 class Updater(Stateful):
     saved = ("updates", "optimisation", "generator")
 
@@ -42,12 +47,12 @@ class Updater(Stateful):
         self._max_grad_norm = options.max_grad_norm
         self._check_interval = 1 if setting.device.type == "cpu" else _GPU_CHECK_INTERVAL
         self._parameters = list(learner.parameters())
+        self._device_type = setting.device.type
         self._step: Step | None = None
 
     def update(self, rows: Rows, sizes: Sequence[int] | None, is_new: bool) -> Loss:
         """`sizes` cuts the rows into parts that each get a backward pass of their own."""
-        for parameter in self._parameters:
-            parameter.grad = None
+        _drop_gradients(self._parameters)
         self.learner.take_idle_parameters()
         self.learner.observe(rows)
         total, start = Loss("train"), 0
@@ -62,13 +67,18 @@ class Updater(Stateful):
         self._check_finite(total)
         forward_pass = ForwardPass.cat([step.forward_pass for step in steps])
         self._step = replace(steps[-1], rows=rows, forward_pass=forward_pass) if sizes else steps[0]
-        self.learner.optimizers().step()  # type: ignore[union-attr]
-        self.updates += 1
-        self.optimisation.after_update()
-        for strategy in self.strategies:
-            strategy.after_step(self._step)
+        # Mixed precision is for forward passes, not for what strategies compute from them.
+        with torch.autocast(self._device_type, enabled=False):
+            self.learner.optimizers().step()  # type: ignore[union-attr]
+            self.updates += 1
+            self.optimisation.after_update()
+            for strategy in self.strategies:
+                strategy.after_step(self._step)
         self._step = None
         return total
+
+    def training_pass(self, observations: Observations) -> ForwardPass:
+        return self.learner(replace(observations, x=self._augment(observations.x)))
 
     def _step_and_loss(self, rows: Rows, is_new: bool) -> tuple[Step, Loss]:
         learner, strategies = self.learner, self.strategies
@@ -76,9 +86,7 @@ class Updater(Stateful):
         observations = Observations.cat(
             [rows.observations, *(extra.rows.observations for extra in added)]
         )
-        whole = learner(
-            Observations(self._augment(observations.x), observations.task_labels, observations.done)
-        )
+        whole = self.training_pass(observations)
         passes, start = {}, rows.batch_size
         for extra in added:
             if extra.name in passes:
@@ -90,10 +98,6 @@ class Updater(Stateful):
         replacements = [
             loss for strategy in strategies if (loss := strategy.replace_loss(step)) is not None
         ]
-        if len(replacements) > 1:
-            raise UserError(
-                "Two strategies each replace the learner's loss, so they cannot be combined."
-            )
         own = replacements[0] if replacements else learner.get_loss(step.forward_pass, rows)
         parts = [own * (1 - sum(extra.share for extra in added))]
         for extra in added:
@@ -109,11 +113,11 @@ class Updater(Stateful):
     def finish_gradients(self) -> None:
         assert self._step is not None
         idle = self.learner.take_idle_parameters()
+        # Even a zero gradient would let momentum and weight decay move an idle head.
+        _drop_gradients(idle)
         for strategy in self.strategies:
             strategy.edit_gradients(self._step)
-        # Even a zero gradient would let momentum and weight decay move an idle head.
-        for parameter in idle:
-            parameter.grad = None
+        _drop_gradients(idle)
         if self._max_grad_norm is not None:
             nn.utils.clip_grad_norm_(self._parameters, self._max_grad_norm, foreach=True)
 

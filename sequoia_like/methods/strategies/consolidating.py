@@ -9,9 +9,14 @@ from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.strategy import Strategy
 
 # Not derived from the number of tasks, which would find the hidden boundaries.
-_DEFAULT_PARTS = 8
+DEFAULT_PARTS = 8
 # Anchored anew after every step, a penalty never has a gradient.
 Period = Annotated[int, Check(lambda steps: steps >= 2, "a whole number, 2 or more")]
+
+
+def warn_if_one_task(name: str, setting: SettingView) -> None:
+    if setting.nb_fits == 1:
+        warn(f"{name} first acts after a task has ended, so here it equals fine-tuning.")
 
 
 class Consolidating(Strategy):
@@ -19,6 +24,8 @@ class Consolidating(Strategy):
     class HParams:
         # Steps between consolidations where boundaries are hidden. Unset: an eighth of the stream.
         consolidate_every: Period | None = None
+
+    role = "protects"
 
     def unused_options(self, setting: SettingView) -> dict[str, str]:
         return (
@@ -29,10 +36,7 @@ class Consolidating(Strategy):
 
     def configure(self, setting: SettingView) -> None:
         if setting.assumptions.boundaries_told:
-            if setting.nb_fits == 1:
-                warn(
-                    f"{self.name} first acts after a task has ended, so here it equals fine-tuning."
-                )
+            warn_if_one_task(self.name, setting)
             return
         assert setting.budget is not None
         every = self.hparams.consolidate_every
@@ -42,5 +46,5 @@ class Consolidating(Strategy):
                 f"{setting.budget} steps."
             )
         self.task_length = self.hparams.consolidate_every = every or max(
-            2, setting.budget // _DEFAULT_PARTS
+            2, setting.budget // DEFAULT_PARTS
         )

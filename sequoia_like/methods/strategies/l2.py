@@ -1,19 +1,16 @@
 """Stay near the weights at the task's start: λ Σ over tensors of ‖θ − θ*‖_p."""
 
 from dataclasses import dataclass
-from typing import Annotated
 
 import torch
 from torch import Tensor
 
 from sequoia_like.core.loss import Loss
-from sequoia_like.core.options import Check, NonNegative
+from sequoia_like.core.options import AtLeastOne, NonNegative
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Step
 from sequoia_like.methods.strategies.consolidating import Consolidating
-
-NormOrder = Annotated[float, Check(lambda p: p >= 1, "a number, 1 or more")]
 
 
 class L2(Consolidating):
@@ -24,7 +21,7 @@ class L2(Consolidating):
         # The strength, lambda.
         coefficient: NonNegative = 0.1
         # The order of the norm, p. The norm is not squared.
-        distance_norm: NormOrder = 2.0
+        distance_norm: AtLeastOne = 2.0
 
     saved = ("anchors",)
 

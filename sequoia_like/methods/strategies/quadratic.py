@@ -58,6 +58,17 @@ class QuadraticPenalty(Stateful):
             self.constant += float((old_weight * share * (here - old_anchor).square()).sum())
             self.weights[name], self.anchors[name] = total, torch.lerp(old_anchor, here, share)
 
+    def add_and_move(self, weights: Mapping[str, Tensor], decay: float = 1.0) -> None:
+        """W ← decay·W + w, all of it anchored at the parameters as they are now."""
+        self.weights = {name: decay * weight for name, weight in self.weights.items()}
+        for name, weight in weights.items():
+            self.weights[name] = weight + self.weights.get(name, 0)
+        self.anchors = {name: self._parameters[name].detach().clone() for name in self.weights}
+        self.constant = 0.0
+
+    def gradient(self, name: str) -> Tensor:
+        return 2 * self.weights[name] * (self._parameters[name].detach() - self.anchors[name])
+
     def __call__(self) -> Tensor:
         parameters = [self._parameters[name] for name in self.weights]
         distance = _WeightedDistance.apply(

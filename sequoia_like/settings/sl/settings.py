@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from sequoia_like.core.assumptions import Assumptions
 from sequoia_like.core.config import Config
-from sequoia_like.core.options import Check, Count, Index, Positive
+from sequoia_like.core.options import Check, Count, Index, Positive, ShareBelowOne
 from sequoia_like.settings.base import Setting
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ ImageSize = Annotated[
     tuple[Count, ...], Check(lambda sides: len(sides) in (1, 2), "a side, or a height and a width")
 ]
 Share = Annotated[float, Check(lambda value: 0 < value < 1, "above 0 and below 1")]
-ShareBelowOne = Annotated[float, Check(lambda value: 0 <= value < 1, "at least 0 and below 1")]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -41,7 +41,7 @@ def test_the_loss_and_the_prediction_can_be_replaced():
     class Rival(Stubborn):
         pass
 
-    with pytest.raises(UserError, match="each replace"):
+    with pytest.raises(UserError, match="they each replace"):
         recorded(tiny("incremental_sl"), Stubborn(), Rival())
 
 

@@ -13,7 +13,7 @@ from tests.support.data import tiny
 from tests.support.spies import recorded, same, same_model, trained
 
 
-@pytest.mark.parametrize("strategy", ["ewc", "l2"])
+@pytest.mark.parametrize("strategy", ["ewc", "l2", "si", "mas", "lwf", "l2_init"])
 @pytest.mark.parametrize(
     "name",
     [

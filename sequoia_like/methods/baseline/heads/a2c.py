@@ -12,13 +12,13 @@ from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
 from sequoia_like.core.distributions import Prediction
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, NonNegative
-from sequoia_like.methods.baseline.encoders import mlp
 from sequoia_like.methods.baseline.heads.actor import EPISODE_OPTIONS, ActorHead
 from sequoia_like.methods.baseline.heads.base import HeadSpec
 from sequoia_like.methods.baseline.heads.returns import advantages, standardised
-from sequoia_like.methods.baseline.layers import initialise_orthogonally
 from sequoia_like.methods.driver.cuts import Cut, FixedLength
 from sequoia_like.methods.driver.rows import Rollout, Targets
+from sequoia_like.methods.encoders.built_in import mlp
+from sequoia_like.methods.encoders.layers import initialise_orthogonally
 
 
 class A2CHead(ActorHead):

@@ -12,8 +12,8 @@ from sequoia_like.core.batch import Observations
 from sequoia_like.core.distributions import Categorical, Normal, Prediction
 from sequoia_like.core.options import Count, Fraction, NonNegative
 from sequoia_like.methods.baseline.heads.base import HeadSpec, OutputHead
-from sequoia_like.methods.baseline.layers import initialise_orthogonally
 from sequoia_like.methods.driver.cuts import Cut, WholeEpisodes
+from sequoia_like.methods.encoders.layers import initialise_orthogonally
 
 EPISODE_OPTIONS = (
     "min_episodes_before_update",

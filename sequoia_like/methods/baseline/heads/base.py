@@ -14,9 +14,9 @@ from sequoia_like.core.distributions import Prediction
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Index
 from sequoia_like.core.spaces import centre_and_radius
-from sequoia_like.methods.baseline.layers import dense_layers
 from sequoia_like.methods.driver.cuts import Cut
 from sequoia_like.methods.driver.rows import Rollout, Targets
+from sequoia_like.methods.encoders.layers import dense_layers
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,11 @@ class OutputHead(nn.Module, ABC):
             return sample
         centre, radius = self.centre.to(sample.device), self.radius.to(sample.device)
         return (centre + radius * sample).reshape(len(sample), *space.shape)
+
+    def from_environment(self, y: Tensor) -> Tensor:
+        if not isinstance(self.spec.action_space, Box):
+            return y
+        return (y.reshape(len(y), -1) - self.centre) / self.radius
 
     def actor_parameters(self) -> Iterator[nn.Parameter]:
         """The parameters that decide the distribution."""

@@ -34,8 +34,7 @@ class RegressionHead(OutputHead):
     ) -> Loss:
         prediction = forward_pass.actions
         assert isinstance(prediction, Prediction)
-        scaled = (rewards.y.reshape(len(rewards.y), -1) - self.centre) / self.radius
-        loss = (prediction.distribution.mode() - scaled).square().mean()
+        loss = (prediction.distribution.mode() - self.from_environment(rewards.y)).square().mean()
         return Loss(
             "regression",
             loss,

@@ -1,0 +1,1 @@
+"""Learners on fixed features, whose solution is a function of running sums."""

@@ -1,0 +1,39 @@
+"""Streaming linear discriminant analysis (Hayes and Kanan, 2020).
+
+Score: f·Λμ − μ·Λμ/2, with Λ the inverse of (1 − ε)Σ + ε·(Σ's mean variance)·I, and Σ the exact
+covariance within classes. All classes are taken to be equally likely.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from sequoia_like.core.options import Check
+from sequoia_like.methods.closed_form.base import ClosedFormMethod, Sums
+
+Shrinkage = Annotated[float, Check(lambda value: 0 < value <= 1, "above 0, and at most 1")]
+
+
+class SLDA(ClosedFormMethod):
+    """Streaming LDA: class means with one shrunk covariance, on fixed features."""
+
+    @dataclass
+    class HParams(ClosedFormMethod.HParams):
+        # How far the covariance is moved toward a multiple of the identity, epsilon.
+        shrinkage: Shrinkage = 0.01
+
+    def further_sums(self, h: Tensor) -> Sums:
+        return {"hh": h.T @ h}
+
+    def solve(self, sums: Sums) -> tuple[Tensor, Tensor]:
+        means = sums["hy"] / sums["y"].clamp(min=1)
+        covariance = (sums["hh"] - means @ sums["hy"].T) / sums["rows"]
+        # With one row of each class, all that is left of the covariance is rounding error.
+        floor = 1e-10 * sums["hh"].diagonal().mean() / sums["rows"] + 1e-100
+        variance, shrinkage = covariance.diagonal().mean().clamp(min=floor), self.hparams.shrinkage
+        shrunk = (1 - shrinkage) * covariance
+        shrunk.diagonal().add_(shrinkage * variance)
+        weights = torch.linalg.solve(shrunk, means)
+        return weights, -(means * weights).sum(0) / 2

@@ -1,0 +1,1 @@
+"""Encoders: from a batch of inputs to one vector for each sample."""

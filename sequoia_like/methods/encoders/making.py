@@ -1,0 +1,89 @@
+"""From a learner's options to its encoder."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from gymnasium.spaces import Space
+from torch import Tensor, nn
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.options import Count, call_factory, look_up
+from sequoia_like.core.spaces import zeros_in
+from sequoia_like.methods.driver.modes import evaluating
+from sequoia_like.methods.encoders.built_in import ENCODERS, mlp
+from sequoia_like.methods.encoders.frozen import CachedEncoder, FrozenEncoder
+from sequoia_like.methods.encoders.pretrained import PretrainedEncoder, is_pretrained
+
+DEFAULT_HIDDEN = (256, 256)
+
+
+@dataclass
+class EncoderOptions:
+    # flatten, mlp, conv, resnet18, slim_resnet18, a pretrained timm/NAME, or module:callable.
+    encoder: str | Callable[..., Any] = "mlp"
+    # The side that images are resized to for a timm encoder. Unset: that of its training.
+    encoder_input_size: Count | None = None
+    # A folder in which runs share a frozen encoder's features. Unset: they last for one run.
+    feature_cache: Path | None = None
+
+
+def unused_encoder_options(options: EncoderOptions, why_no_cache: str | None) -> dict[str, str]:
+    """`why_no_cache` is the learner's own reason, if it has one."""
+    unused = {} if is_pretrained(options.encoder) else {"encoder_input_size": "without timm"}
+    if options.encoder in ("flatten", "mlp"):
+        why_no_cache = f"with {options.encoder}, which is quicker than a cache"
+    return unused | ({} if why_no_cache is None else {"feature_cache": why_no_cache})
+
+
+def make_encoder(
+    options: EncoderOptions,
+    space: Space[Any],
+    hidden: Sequence[int] = DEFAULT_HIDDEN,
+    activation: str = "relu",
+) -> nn.Module:
+    if is_pretrained(options.encoder):
+        return PretrainedEncoder(str(options.encoder), space, options.encoder_input_size)
+    return _make(options.encoder, space, hidden, activation)
+
+
+def freeze(encoder: nn.Module, options: EncoderOptions, is_cached: bool) -> nn.Module:
+    return CachedEncoder(encoder, options.feature_cache) if is_cached else FrozenEncoder(encoder)
+
+
+def _make(encoder: Any, space: Space[Any], hidden: Sequence[int], activation: str) -> nn.Module:
+    """A factory that has a required argument is given the observation space."""
+    found = look_up("encoder", encoder, ENCODERS)
+    if found is mlp:
+        return mlp(space, hidden, activation)
+    if isinstance(found, nn.Module):
+        # Training the user's own object would leak one run's weights into the next.
+        return copy.deepcopy(found)
+    if not callable(found):
+        raise UserError(f"encoder must be a name, an nn.Module or a factory, not {found!r}.")
+    try:
+        inspect.signature(found).bind()
+    except TypeError:
+        made = call_factory("encoder", found, space)
+    else:
+        made = found()
+    if not isinstance(made, nn.Module):
+        raise UserError(f"The encoder factory must return an nn.Module, not {made!r}.")
+    return made
+
+
+def output_size(encoder: nn.Module, space: Space[Any]) -> int:
+    try:
+        with evaluating(encoder), torch.no_grad():
+            output = encoder(zeros_in(space, 2))
+    except (RuntimeError, ValueError, TypeError, AssertionError) as error:
+        raise UserError(
+            f"The encoder fails on samples of shape {space.shape or space}: {error}"
+        ) from error
+    if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != 2:
+        raise UserError("The encoder must return a tensor with a row for each sample.")
+    return output[0].numel()

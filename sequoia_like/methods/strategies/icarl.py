@@ -1,0 +1,93 @@
+"""Incremental classifier and representation learning (Rebuffi et al., 2017).
+
+Loss: binary cross-entropy, summed over the classes met so far, on the task's rows and the
+exemplars. The target is the label for the task's own classes, and the previous network's sigmoid
+for the others. Prediction: the nearest mean of a class's exemplars, in normalised features.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from sequoia_like.core.assumptions import Needs
+from sequoia_like.core.batch import Actions, ForwardPass
+from sequoia_like.core.distributions import categorical_of
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.options import Count, Positive
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.rows import Rows
+from sequoia_like.methods.driver.strategy import AddedRows, Step
+from sequoia_like.methods.strategies.exemplars import Exemplars
+from sequoia_like.methods.strategies.replaying import Storing
+from sequoia_like.methods.strategies.teacher import Teacher
+
+
+class ICaRL(Storing, name="icarl"):
+    """iCaRL: distillation, herded exemplars, and the nearest class mean."""
+
+    @dataclass
+    class HParams(Storing.HParams):
+        # Exemplars in each update. Unset: so many that an epoch replays each about once.
+        replay_batch_size: Count | None = None
+        # The previous network's logits are divided by this, and the trained one's are not.
+        temperature: Positive = 1.0
+
+    needs = Needs("sl", boundaries=True, classes=True)
+    saved = ("exemplars", "teacher", "met", "current")
+    sample_size = None
+
+    def configure(self, setting: SettingView) -> None:
+        assert setting.task_classes is not None
+        self.task_classes, options = setting.task_classes, self.hparams
+        classes = sum(map(len, self.task_classes))
+        if options.rows_per_class is None and options.buffer_size < classes:
+            raise UserError(f"{self.name}.buffer_size leaves some of {classes} classes no row.")
+        self.exemplars = Exemplars(self.learner, options.buffer_size, options.rows_per_class)
+        self.teacher = Teacher(self.learner)
+        self.met, self.current = setting.no_classes(), setting.no_classes()
+
+    def on_task_start(self, task_id: int) -> None:
+        self.current[:] = not self.setting.assumptions.fit_per_task
+        self.current[list(self.task_classes[task_id])] = True
+        self.met |= self.current
+
+    def add_rows(self, rows: Rows) -> list[AddedRows]:
+        held, batches = self.exemplars.rows, self.learner.progress.epoch_length
+        if held is None:
+            return []
+        count = self.hparams.replay_batch_size or -(-held.batch_size // (batches or 1))
+        chosen = torch.randperm(held.batch_size, generator=self.generator)[:count]
+        return [AddedRows(self.name, held[chosen])]
+
+    def replace_loss(self, step: Step) -> Loss:
+        forward_pass, labels = step.forward_pass, step.rows.rewards.y
+        if self.name in step.added:
+            rows, replayed = step.added[self.name]
+            forward_pass = ForwardPass.cat([forward_pass, replayed])
+            labels = torch.cat([labels, rows.rewards.y])
+        now = categorical_of(forward_pass)
+        targets = F.one_hot(labels, len(self.met)).float()
+        if self.teacher:
+            then = categorical_of(self.teacher.run(lambda: self.learner(forward_pass.observations)))
+            distilled = (then.logits / self.hparams.temperature).sigmoid()
+            targets = torch.where(self.current, targets, distilled)
+        losses: Tensor = F.binary_cross_entropy_with_logits(now.logits, targets, reduction="none")
+        return Loss(self.name, (losses * (self.met & now.active_outputs())).sum(1).mean())
+
+    def after_step(self, step: Step) -> None:
+        self.exemplars.forget_means()
+
+    def on_task_end(self, sample: Rows | None) -> None:
+        assert sample is not None
+        self.exemplars.add(sample)
+        self.teacher.freeze()
+
+    def replace_prediction(self, forward_pass: ForwardPass) -> Actions | None:
+        unfinished = self.task_sample.rows if len(self.task_sample) else None
+        return self.exemplars.classify(forward_pass, unfinished)
+
+    def statistics(self) -> dict[str, float]:
+        return {"buffer_bytes": 0 if self.exemplars.rows is None else self.exemplars.rows.nbytes}

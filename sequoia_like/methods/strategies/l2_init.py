@@ -1,0 +1,34 @@
+"""Regenerative regularisation (Kumar et al., 2023).
+
+Penalty: λ Σ (θ − θ₀)², θ₀ the initial weights.
+"""
+
+from dataclasses import dataclass
+
+import torch
+
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.options import NonNegative
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.strategy import Step
+from sequoia_like.methods.strategies.plastic import Plastic
+from sequoia_like.methods.strategies.quadratic import QuadraticPenalty
+
+
+class L2Init(Plastic, name="l2_init"):
+    """Pull the weights toward their initial values."""
+
+    @dataclass
+    class HParams(Plastic.HParams):
+        # The strength, lambda.
+        coefficient: NonNegative = 1e-3
+
+    saved = ("penalty",)
+
+    def configure(self, setting: SettingView) -> None:
+        super().configure(setting)
+        self.penalty = QuadraticPenalty(self.learner)
+        self.penalty.add({name: torch.ones_like(p) for name, p in self.parameters.items()})
+
+    def extra_loss(self, step: Step) -> Loss:
+        return Loss(self.name, self.hparams.coefficient * self.penalty())

@@ -1,0 +1,53 @@
+"""Memory aware synapses (Aljundi et al., 2018).
+
+At a task's end Ω += mean_x |∂‖f(x)‖² / ∂θ|, with f the active logits, or a Normal's mean.
+Penalty: λ Σ Ω (θ − θ*)², θ* from the last task's end.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from sequoia_like.core.distributions import Distribution
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.options import Count, NonNegative
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.rows import Rows
+from sequoia_like.methods.driver.strategy import Step
+from sequoia_like.methods.strategies.consolidating import Consolidating
+from sequoia_like.methods.strategies.per_example import Measure, mean_gradient_sizes
+from sequoia_like.methods.strategies.quadratic import QuadraticPenalty
+
+
+def _squared_norm(distribution: Distribution, answers: Tensor) -> Tensor:
+    return distribution.outputs().square().sum(-1, keepdim=True)
+
+
+SENSITIVITY = Measure(_squared_norm, size=Tensor.abs)
+
+
+class MAS(Consolidating):
+    """Memory aware synapses: protect the weights that the outputs are sensitive to."""
+
+    @dataclass
+    class HParams(Consolidating.HParams):
+        # The strength, lambda.
+        coefficient: NonNegative = 1.0
+        # Rows of each task that the importance is averaged over.
+        samples: Count = 1000
+
+    saved = ("penalty",)
+
+    def configure(self, setting: SettingView) -> None:
+        super().configure(setting)
+        self.sample_size = self.hparams.samples
+        self.penalty = QuadraticPenalty(self.learner)
+
+    def on_task_end(self, sample: Rows | None) -> None:
+        assert sample is not None
+        self.penalty.add_and_move(
+            mean_gradient_sizes(self.learner, sample.observations, SENSITIVITY)
+        )
+
+    def extra_loss(self, step: Step) -> Loss | None:
+        return Loss(self.name, self.hparams.coefficient * self.penalty()) if self.penalty else None

@@ -1,0 +1,45 @@
+"""Recycling dormant neurons (Sokar et al., 2023).
+
+Every so many updates, reinitialise each unit whose mean |activation| on the batch is at most
+τ times its layer's mean.
+"""
+
+from dataclasses import dataclass
+
+from sequoia_like.core.options import Count, Fraction
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.strategy import Step
+from sequoia_like.methods.driver.units import are_dormant, mean_activations
+from sequoia_like.methods.strategies.plastic import Resetting
+
+
+class ReDo(Resetting, name="redo"):
+    """ReDo: reinitialise dormant units now and then."""
+
+    @dataclass
+    class HParams(Resetting.HParams):
+        # Updates between two searches for dormant units.
+        every: Count = 1000
+        # The relative activity up to which a unit is dormant, tau.
+        threshold: Fraction = 0.1
+
+    saved = ("waited",)
+
+    def configure(self, setting: SettingView) -> None:
+        super().configure(setting)
+        self.waited = 0
+
+    def after_step(self, step: Step) -> None:
+        self.waited += 1
+        # An epoch can end with a few rows, on which most units would look dormant.
+        if self.waited < self.hparams.every or self._is_short(step):
+            return
+        self.waited, self.renewals = 0, self.renewals + 1
+        layers = [*self.active_layers().values()]
+        activations = mean_activations(self.learner, layers, step.rows.observations)
+        dormant = [are_dormant(activation, self.hparams.threshold) for activation in activations]
+        self.reinitialise(dict(zip(layers, dormant, strict=True)))
+
+    def _is_short(self, step: Step) -> bool:
+        is_whole_task = self.learner.progress.epoch_length == 1
+        return step.rows.batch_size < self.setting.batch_size and not is_whole_task

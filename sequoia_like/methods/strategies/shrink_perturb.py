@@ -1,0 +1,54 @@
+"""Shrink and perturb (Ash and Adams, 2020): θ ← a·θ + b·(freshly initialised weights)."""
+
+from dataclasses import dataclass
+
+import torch
+
+from sequoia_like.core.options import Count, Fraction, NonNegative
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.strategy import Step
+from sequoia_like.methods.strategies.consolidating import DEFAULT_PARTS
+from sequoia_like.methods.strategies.plastic import Renewing
+
+
+class ShrinkPerturb(Renewing):
+    """Shrink the weights, and add a little of fresh ones."""
+
+    @dataclass
+    class HParams(Renewing.HParams):
+        # The factor on the weights, a.
+        shrink: Fraction = 0.8
+        # The factor on the fresh weights, b.
+        perturb: NonNegative = 0.2
+        # Updates between two applications. Unset: each task's start, else each eighth of training.
+        every: Count | None = None
+
+    saved = ("updates", "part")
+
+    def configure(self, setting: SettingView) -> None:
+        super().configure(setting)
+        self.at_boundaries = self.hparams.every is None and setting.nb_fits > 1
+        self.updates = self.part = 0
+
+    def on_task_start(self, task_id: int) -> None:
+        if self.at_boundaries and self.updates:
+            self._apply()
+
+    def after_step(self, step: Step) -> None:
+        self.updates += 1
+        if self.at_boundaries:
+            return
+        if self.hparams.every is None:
+            part = int(self.learner.progress.in_fit * DEFAULT_PARTS)
+        else:
+            part = self.updates // self.hparams.every
+        if part > self.part:
+            self.part = part
+            self._apply()
+
+    @torch.no_grad()
+    def _apply(self) -> None:
+        self.renewals += 1
+        for name, parameter in self.learner.parameters_of(self.hparams.network).items():
+            fresh = self.fresh(name, parameter.shape)
+            parameter.mul_(self.hparams.shrink).add_(fresh, alpha=self.hparams.perturb)

@@ -1,0 +1,71 @@
+"""Synaptic intelligence (Zenke et al., 2017).
+
+After each step ω += −g·Δθ, with Δθ the optimiser's real step. At a task's end
+Ω += max(ω, 0) / ((θ_end − θ_start)² + ξ). Penalty: c Σ Ω (θ − θ*)², θ* from the last task's end.
+A negative Ω would reward leaving θ* without bound.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.options import NonNegative, Positive
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.rows import Rows
+from sequoia_like.methods.driver.strategy import Step
+from sequoia_like.methods.strategies.consolidating import Consolidating
+from sequoia_like.methods.strategies.quadratic import QuadraticPenalty
+
+
+class SI(Consolidating):
+    """Synaptic intelligence: protect the weights that lowered the loss."""
+
+    @dataclass
+    class HParams(Consolidating.HParams):
+        # The strength, c.
+        coefficient: NonNegative = 1.0
+        # Keeps the importance finite for weights that hardly moved, xi.
+        damping: Positive = 0.1
+        # The gradient that is summed along the path: without this penalty, or with it.
+        gradient: Literal["task", "total"] = "task"
+
+    saved = ("penalty", "path", "start")
+
+    def configure(self, setting: SettingView) -> None:
+        super().configure(setting)
+        self.parameters = self.learner.parameters_of("actor", trained=False)
+        self.penalty = QuadraticPenalty(self.learner)
+        self._begin_path()
+
+    def _begin_path(self) -> None:
+        self.path = {name: torch.zeros_like(p) for name, p in self.parameters.items()}
+        self.start = {name: p.detach().clone() for name, p in self.parameters.items()}
+
+    def extra_loss(self, step: Step) -> Loss | None:
+        return Loss(self.name, self.hparams.coefficient * self.penalty()) if self.penalty else None
+
+    def edit_gradients(self, step: Step) -> None:
+        self._before: dict[str, tuple[Tensor, Tensor]] = {}
+        for name, parameter in self.parameters.items():
+            if parameter.grad is not None:
+                gradient = parameter.grad.clone()
+                if self.hparams.gradient == "task" and name in self.penalty.weights:
+                    gradient -= self.hparams.coefficient * self.penalty.gradient(name)
+                self._before[name] = (parameter.detach().clone(), gradient)
+
+    def after_step(self, step: Step) -> None:
+        for name, (before, gradient) in self._before.items():
+            # With loss scaling, a step whose gradient overflows is skipped.
+            gradient.nan_to_num_(0, 0, 0)
+            self.path[name].addcmul_(gradient, before.sub_(self.parameters[name].detach()))
+
+    def on_task_end(self, sample: Rows | None) -> None:
+        importance = {}
+        for name, parameter in self.learner.protected_parameters().items():
+            moved = (parameter.detach() - self.start[name]).square()
+            importance[name] = self.path[name].clamp(min=0) / (moved + self.hparams.damping)
+        self.penalty.add_and_move(importance)
+        self._begin_path()

@@ -1,0 +1,47 @@
+"""A variational autoencoder (Kingma and Welling, 2014) on the representation.
+
+Loss: λ (‖x − decoder(z)‖² + β·KL(q(z|x) ‖ N(0, I))) / the input's size, with z drawn from q.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from sequoia_like.core.distributions import Normal
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.options import Count, NonNegative
+from sequoia_like.methods.driver.strategy import Step
+from sequoia_like.methods.strategies.ae import AE
+
+# Keeps σ² finite where representations are large.
+_MOST_LOG_STD = 10
+
+
+class VAE(AE):
+    """An auxiliary loss: a variational autoencoder on the representation."""
+
+    @dataclass
+    class HParams(AE.HParams):
+        # The size of z.
+        code_size: Count = 32
+        # The weight of the KL term.
+        beta: NonNegative = 1.0
+
+    def make_networks(self, code_size: int) -> nn.ModuleDict:
+        networks = super().make_networks(self.hparams.code_size)
+        networks["posterior"] = nn.Linear(code_size, 2 * self.hparams.code_size)
+        return networks
+
+    def extra_loss(self, step: Step) -> Loss:
+        outputs = self.networks["posterior"](step.forward_pass.representations).float()
+        mean, log_std = outputs.chunk(2, 1)
+        posterior = Normal(mean, log_std.clamp(max=_MOST_LOG_STD))
+        noise = torch.randn(mean.shape, generator=self.generator).to(mean.device)
+        divergence = posterior.kl(posterior.map(torch.zeros_like)).mean()
+        terms = {
+            "reconstruction": self.error(mean + posterior.log_std.exp() * noise, step.forward_pass),
+            "kl": self.hparams.beta * divergence / self.input_size,
+        }
+        losses = {name: Loss(name, term) for name, term in terms.items()}
+        return Loss(self.name, losses=losses) * self.hparams.coefficient

@@ -1,0 +1,163 @@
+"""What holds for all of them: where they run, awkward data, resuming, and combining."""
+
+import numpy as np
+import pytest
+
+from sequoia_like import UserError
+from sequoia_like.methods import catalogue, make_method
+from sequoia_like.settings import SETTINGS
+from tests.support.crashes import assert_resumes_exactly
+from tests.support.data import blobs, images, lines, tiny
+from tests.support.spies import same_model, trained
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*equals fine-tuning")
+NAMES = list(catalogue.STRATEGIES)
+# So that each acts within a few updates.
+BRISK = {
+    "cbp": {"replacement_rate": 0.02, "maturity": 1},
+    "redo": {"every": 3},
+    "gdumb": {"epochs": 1, "buffer_size": 12},
+    "icarl": {"buffer_size": 12},
+    "ewc": {"fisher": "sampled", "decay": 0.9},
+}
+
+
+def options_for(method, setting, epochs=1):
+    options = {name: BRISK[name] for name in method.split("+") if name in BRISK}
+    if setting.assumptions.kind == "sl" and setting.assumptions.boundaries_told:
+        options |= {} if "gdumb" in method else {"max_epochs": epochs}
+    return options | {"hidden": [12, 12]}
+
+
+def run(setting, method, epochs=1, **options):
+    return trained(setting, method, **options_for(method, setting, epochs) | options)
+
+
+def suited(name, setting_name, **fields):
+    if catalogue.STRATEGIES[name].needs.images:
+        fields["dataset"] = images()
+    return tiny(setting_name, **fields)
+
+
+def applies(name, setting):
+    return catalogue.STRATEGIES[name].needs.unmet_by(SETTINGS[setting].assumptions) is None
+
+
+def most_general(name, kind):
+    order = [f"continual_{kind}", f"incremental_{kind}", f"task_incremental_{kind}"]
+    return next((setting for setting in order if applies(name, setting)), None)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_runs_wherever_it_says_and_is_refused_elsewhere(name):
+    for setting in SETTINGS:
+        if not applies(name, setting):
+            with pytest.raises(UserError, match="does not apply"):
+                trained(tiny(setting), name)
+        elif name != "rotation" or setting.endswith("_sl"):
+            assert np.isfinite(run(suited(name, setting), name).results.transfer_matrix).all()
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "rotation"])
+def test_it_runs_on_regression_unless_it_needs_classes(name):
+    setting = tiny(most_general(name, "sl"), dataset=lines())
+    if catalogue.STRATEGIES[name].needs.classes:
+        with pytest.raises(UserError, match="needs classes"):
+            run(setting, name)
+    else:
+        method = run(setting, name)
+        assert np.isfinite(method.results.objective)
+        assert not same_model(run(setting, "baseline"), method)
+
+
+def uneven():
+    """Text labels, of which one has two training rows and one has a single row."""
+    x, y, x_test, y_test = blobs(list("abcdefg"), features=16)
+    kept = ~np.isin(y, ["b", "f"]) | np.isin(np.arange(len(y)), [24, 25, 120])
+    return x[kept].reshape(-1, 1, 4, 4), y[kept], x_test.reshape(-1, 1, 4, 4), y_test
+
+
+REMEMBERING = ["er", "derpp", "er_ace", "gdumb", "icarl", "gem", "packnet", "hat", "pnn"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_unequal_increments_any_order_and_rare_classes(name):
+    setting = SETTINGS[
+        "incremental_sl" if applies(name, "incremental_sl") else "task_incremental_sl"
+    ](dataset=uneven(), increment=[4, 1, 2], class_order=list("gbdacfe"), batch_size=8)
+    longer = {"gdumb": {"epochs": 10, "buffer_size": 21}} if name == "gdumb" else {}
+    matrix = run(
+        setting, name, 4, learning_rate=0.02, hidden=[64], **longer
+    ).results.transfer_matrix
+    assert matrix[0, 0] >= 0.7
+    if name in REMEMBERING:
+        assert matrix[-1].mean() >= 0.75
+
+
+@pytest.mark.parametrize(
+    ("method", "setting"),
+    [(name, most_general(name, "sl")) for name in NAMES]
+    + [(name, "task_incremental_rl") for name in ("si", "lwf", "packnet", "cbp")]
+    + [("gdumb", "incremental_sl"), ("lwf+agem+shrink_perturb+derpp", "task_incremental_sl")],
+)
+def test_it_resumes_to_the_bit(method, setting, tmp_path):
+    is_sl = setting.endswith("_sl")
+    made = suited(
+        method.partition("+")[0],
+        setting,
+        **(
+            {"nb_tasks": 4}
+            if method == "gdumb"
+            else {"batch_size": 4}
+            if "continual" in setting
+            else {}
+        ),
+    )
+    options = options_for(method, made, epochs=2)
+    # An attempt must outlast a phase, which has no checkpoints.
+    crash_at = 3 if method == "gdumb" else 7 if is_sl else 5
+    assert_resumes_exactly(
+        tmp_path, made, method, crash_at, options, checkpoint_every=2 if is_sl else 28
+    )
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "er+lwf+si+cbp",
+        "derpp+er_ace+mas+ae",
+        "icarl+ewc+redo",
+        "gem+l2_init+vae",
+        "hat+rotation",
+        "pnn+ae",
+    ],
+)
+def test_each_part_of_a_combination_counts(method):
+    setting, parts = tiny("task_incremental_sl", dataset=images()), method.split("+")
+    whole = run(setting, method, 2)
+    for part in parts:
+        without = run(setting, "+".join(p for p in parts if p != part), 2)
+        assert not whole.model.encoder[1].weight.equal(without.model.encoder[1].weight), part
+
+
+@pytest.mark.parametrize(
+    ("method", "cause"),
+    [
+        ("icarl+er_ace", "they each replace"),
+        ("er+packnet", "er has nothing to protect"),
+        ("hat+pnn", "in its own way"),
+        ("pnn+cbp", "keeps fixed"),
+        ("ewc+gdumb", "from scratch"),
+    ],
+)
+def test_combinations_that_cannot_work_are_refused_at_once(method, cause):
+    with pytest.raises(UserError, match=cause):
+        make_method(method)
+
+
+@pytest.mark.parametrize(
+    "method", ["icarl+si+agem", "gem+mas+lwf+cbp+vae", "hat", "pnn", "packnet"]
+)
+def test_mixed_precision(method):
+    options = {"trainer_options": {"precision": "bf16-mixed"}, "learning_rate": 0.02}
+    assert run(tiny("task_incremental_sl"), method, 3, **options).results.objective > 0.9
