@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from sequoia_like.experiments.info import applicability
 from sequoia_like.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -31,3 +32,7 @@ def test_example(language, code, tmp_path, monkeypatch, capsys):
         for line in re.findall(r"^sequoia-like (.*)", code, re.M):
             assert main(shlex.split(line)) == 0
     assert capsys.readouterr().out
+
+
+def test_the_table_of_what_applies_where_is_the_generated_one():
+    assert f"```text\n{applicability()}\n```" in (ROOT / "docs/methods.md").read_text("utf-8")

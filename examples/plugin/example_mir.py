@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch.func import functional_call
 
-from sequoia_like import Needs, SettingView
+from sequoia_like import Needs, SettingView, UserError
 from sequoia_like.methods import AddedRows, ReplayBuffer, Rows, Step, Strategy, evaluating
 
 
@@ -30,6 +30,8 @@ class MIR(Strategy):
     saved = ("buffer",)
 
     def configure(self, setting: SettingView) -> None:
+        if self.hparams.candidates <= setting.batch_size:
+            raise UserError("mir.candidates must exceed batch_size, or there is nothing to choose.")
         self.buffer = ReplayBuffer(self.hparams.buffer_size, self.generator)
 
     def add_rows(self, rows: Rows) -> list[AddedRows]:
@@ -59,3 +61,6 @@ class MIR(Strategy):
     def after_step(self, step: Step) -> None:
         if step.is_new:
             self.buffer.add(step.rows)
+
+    def statistics(self) -> dict[str, float]:
+        return {"buffer_bytes": self.buffer.nbytes}

@@ -126,3 +126,16 @@ def test_a_run_with_cached_features_resumes_to_the_bit(stored, tmp_path):
     options = {"encoder": stored[0], "freeze_encoder": True, "max_epochs": 2}
     setting = tiny("incremental_sl", dataset=images())
     assert_resumes_exactly(tmp_path, setting, "er", 5, options, checkpoint_every=2)
+
+
+def test_a_transformer_takes_another_input_size(tmp_path):
+    save_for_hf(timm.create_model("test_vit"), str(tmp_path), safe_serialization=True)
+    options = {"encoder": f"timm/local-dir:{tmp_path}", "encoder_input_size": 32}
+    method = trained(tiny("incremental_sl", dataset=images()), "ncm", **options)
+    assert method.encoder.network.network.patch_embed.grid_size == (2, 2)
+
+
+def test_encoders_that_differ_only_outside_the_range_of_pixels_share_nothing(tmp_path):
+    x = torch.tensor([[-2.0, 3]])
+    for network in (nn.ReLU(), nn.LeakyReLU(0.5)):
+        assert torch.equal(CachedEncoder(network, tmp_path)(x), network(x))

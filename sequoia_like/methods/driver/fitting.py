@@ -7,7 +7,6 @@ from typing import Any
 
 from pytorch_lightning import Trainer
 
-from sequoia_like.core.environment import Environment
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.feeds import Feed, Portion
@@ -27,7 +26,7 @@ class Fitting(Stateful):
     trainer: Trainer
     updater: Updater
     feed: Feed
-    env: Environment
+    log: Callable[[dict[str, float]], None]
     updates_per_batch: int = 1
     max_updates: int | None = None
     # Takes the rows in place of the learner.
@@ -139,7 +138,7 @@ class Fitting(Stateful):
 
     def _log(self, loss: Loss) -> None:
         values = loss.to_log_dict()
-        self.env.log(values | {"updates": self.updater.updates})
+        self.log(values | {"updates": self.updater.updates})
         # Lightning's own step count starts again with each task, so its loggers are told directly.
         self.updater.learner.log_dict(values, logger=False, batch_size=1)
         for logger in self.trainer.loggers:

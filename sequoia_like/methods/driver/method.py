@@ -169,16 +169,16 @@ class DrivenMethod(Method, Stateful):
         for strategy in self.strategies:
             is_due = self.setting.assumptions.boundaries_told or strategy is self._diverter
             if is_due and (phase := self._end_task(strategy)) is not None:
-                self._phases.run(phase, train_env)
+                self._phases.run(phase, train_env.log)
 
     def _make_fitting(self, env: Environment, valid_env: Environment | None) -> Fitting:
         options = self.hparams
         feed: Feed
         if self.setting.assumptions.kind == "sl":
-            feed = SupervisedFeed(env, options.max_epochs, self.predict)
+            feed = SupervisedFeed(env, options.max_epochs, self._predict_online)
         else:
             feed = Collector(env, self.model, self.make_cut(env.batch_size), self._acting_generator)
-        fitting = Fitting(self._trainers.make(), self.updater, feed, env)
+        fitting = Fitting(self._trainers.make(), self.updater, feed, env.log)
         fitting.updates_per_batch, fitting.max_updates = (
             options.updates_per_batch,
             options.max_steps,
@@ -191,6 +191,13 @@ class DrivenMethod(Method, Stateful):
             if options.early_stopping_patience is not None:
                 fitting.best = BestWeights(self.model, options.early_stopping_patience)
         return fitting
+
+    def _predict_online(self, observations: Observations) -> Actions:
+        if self._diverter is not None and not self.updater.updates and self.setting.nb_fits == 1:
+            warn(
+                f"{self._diverter.name} trains when the stream ends, so its online score is chance."
+            )
+        return self.predict(observations)
 
     def _count_usage(self, usage: GradientUsageMetric) -> None:
         for name, steps in usage.details().items():
@@ -230,8 +237,7 @@ class DrivenMethod(Method, Stateful):
     def prepare_evaluation(self) -> None:
         self._trial_weights = {}
         for strategy in self.strategies:
-            phase = strategy.prepare_evaluation()
-            if phase is not None and self.model.fitting is not None:
+            if (phase := strategy.prepare_evaluation()) is not None:
                 self._trial_weights = self._phases.try_out(phase)
 
     def _as_evaluated(self, function: Callable[..., T], *arguments: Any) -> T:

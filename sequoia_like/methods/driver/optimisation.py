@@ -95,6 +95,9 @@ class Optimisation(Stateful):
         if self._fits_started > 1:
             self.reset(self._options.reset_optimizer, self._options.reset_schedule)
 
+    def start_phase(self) -> None:
+        self.reset(moments=False, schedule=self._options.reset_schedule)
+
     def reset(self, moments: bool, schedule: bool) -> None:
         if moments:
             self.optimizer.load_state_dict(

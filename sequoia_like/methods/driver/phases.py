@@ -1,10 +1,10 @@
 """Carrying out the phases of training that strategies ask for."""
 
 import copy
+from collections.abc import Callable
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from sequoia_like.core.environment import Environment
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.feeds import PhaseFeed
 from sequoia_like.methods.driver.fitting import Fitting
@@ -24,10 +24,11 @@ class Phases:
             self._updater.optimisation.reset(moments=True, schedule=True)
         return PhaseFeed(phase, self._batch_size, self._updater.generator)
 
-    def run(self, phase: Phase, env: Environment) -> None:
+    def run(self, phase: Phase, log: Callable[[dict[str, float]], None]) -> None:
         """After a fit, with a Trainer of its own."""
+        self._updater.optimisation.start_phase()
         trainer = self._trainers.make(with_monitors=False)
-        Fitting(trainer, self._updater, self._begin(phase), env).run()
+        Fitting(trainer, self._updater, self._begin(phase), log).run()
 
     def run_within_step(self, phase: Phase) -> None:
         """While the Trainer is running."""
@@ -42,8 +43,14 @@ class Phases:
         updater = self._updater
         parts = [updater.learner, updater, *updater.strategies]
         states = copy.deepcopy([part.state_dict() for part in parts])  # type: ignore[attr-defined]
-        self.run_within_step(phase)
+        if updater.learner.fitting is None:
+            self.run(phase, log=lambda values: None)
+        else:
+            self.run_within_step(phase)
         weights = copy_of_weights(updater.learner)
+        # Probes tell trainable parameters from the rest.
+        for name, parameter in updater.learner.named_parameters():
+            weights[name] = nn.Parameter(weights[name], parameter.requires_grad)
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)  # type: ignore[attr-defined]
         return weights

@@ -1,6 +1,7 @@
 """Measures of a learner's plasticity, for `Config.probes`."""
 
 import torch
+from torch import nn
 
 from sequoia_like.core.batch import Observations
 from sequoia_like.core.errors import UserError
@@ -10,9 +11,15 @@ from sequoia_like.methods.driver.units import are_dormant, find_units, mean_acti
 DORMANT_THRESHOLD = 0.1
 
 
+def _actor(learner: Learner, probe: str) -> list[nn.Parameter]:
+    if learner.encoder_wrappers:
+        raise UserError(f"The probe {probe} measures one network, but here each task has its own.")
+    return list(learner.parameters_of("actor", trained=False).values())
+
+
 def dormant_units(learner: Learner, observations: Observations) -> float:
     """The share of the actor's hidden units that are dormant."""
-    actor = set(learner.parameters_of("actor").values())
+    actor = set(_actor(learner, "dormant_units"))
     layers = [u for u in find_units(learner, observations[:2]) if u.layer.weight in actor]
     if not layers:
         raise UserError("The probe dormant_units finds no trainable hidden units in this network.")
@@ -28,8 +35,7 @@ def effective_rank(learner: Learner, observations: Observations) -> float:
 
 def weight_norm(learner: Learner, observations: Observations) -> float:
     """The L2 norm of the actor's trainable parameters, all heads included."""
-    parameters = learner.parameters_of("actor", trained=False).values()
-    return float(torch.nn.utils.get_total_norm(parameters))
+    return float(nn.utils.get_total_norm(_actor(learner, "weight_norm")))
 
 
 PROBES = {probe.__name__: probe for probe in (dormant_units, effective_rank, weight_norm)}

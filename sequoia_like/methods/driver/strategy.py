@@ -26,7 +26,8 @@ class AddedRows:
 
     name: str
     rows: Rows
-    # Their share of the learner's loss; the incoming rows get what is left.
+    # Their share of the learner's loss; the incoming rows get what is left. Where several have
+    # one, each keeps its ratio to the incoming rows.
     # With 0 they are only forwarded, for the strategy's own loss.
     share: float = 0.0
 
@@ -61,6 +62,8 @@ class Strategy(Configurable, Stateful):
     needs: ClassVar[Needs] = Needs()
     # What it does to the learner's weights, which decides what it can be combined with.
     role: ClassVar[Literal["protects", "resets", "isolates", "retrains"] | None] = None
+    # Its hooks run before the others', so it sees gradients and steps that none has changed.
+    goes_first: ClassVar[bool] = False
 
     # How many of a task's rows `on_task_end` gets, drawn uniformly; None for all of them.
     sample_size: int | None = 0

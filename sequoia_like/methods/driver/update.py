@@ -29,6 +29,14 @@ def _drop_gradients(parameters: Sequence[nn.Parameter]) -> None:
         parameter.grad = None
 
 
+def _weights(shares: Sequence[float]) -> list[float]:
+    """Of the incoming rows, and then of each added part, which stands to them as s to 1 − s."""
+    weights = [1.0]
+    for share in shares:
+        weights = [*(weight * (1 - share) for weight in weights), weights[0] * share]
+    return [weight / sum(weights) for weight in weights]
+
+
 class Updater(Stateful):
     saved = ("updates", "optimisation", "generator")
 
@@ -40,7 +48,8 @@ class Updater(Stateful):
         options: DriverOptions,
         setting: SettingView,
     ) -> None:
-        self.learner, self.strategies, self.optimisation = learner, strategies, optimisation
+        self.learner, self.optimisation = learner, optimisation
+        self.strategies = sorted(strategies, key=lambda strategy: not strategy.goes_first)
         self.updates = 0
         self.generator = torch_generator(setting.seed, "updates")
         self._augment = Augmentation(options.augment, setting.observation_space, self.generator)
@@ -99,10 +108,11 @@ class Updater(Stateful):
             loss for strategy in strategies if (loss := strategy.replace_loss(step)) is not None
         ]
         own = replacements[0] if replacements else learner.get_loss(step.forward_pass, rows)
-        parts = [own * (1 - sum(extra.share for extra in added))]
-        for extra in added:
-            if extra.share:
-                replayed = learner.get_loss(passes[extra.name][1], extra.rows) * extra.share
+        own_weight, *weights = _weights([extra.share for extra in added])
+        parts = [own * own_weight]
+        for extra, weight in zip(added, weights, strict=True):
+            if weight:
+                replayed = learner.get_loss(passes[extra.name][1], extra.rows) * weight
                 parts.append(Loss(extra.name, replayed.loss, replayed.losses, replayed.metrics))
         parts += [
             loss for strategy in strategies if (loss := strategy.extra_loss(step)) is not None

@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import warnings
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
@@ -89,9 +90,11 @@ class CachedEncoder(FrozenEncoder):
         return torch.cat(features)[: len(x)].float()
 
     def _identify(self, x: Tensor) -> bytes:
-        """The output on a fixed input covers what weights do not: the code, and the arithmetic."""
-        probe = torch.rand(1, *x.shape[1:], generator=torch.Generator().manual_seed(0))
-        tensors = [*self.network.parameters(), *self.network.buffers(), self._encode(probe.to(x))]
+        """Outputs on fixed inputs cover what weights do not: the code, and the arithmetic."""
+        pixels = torch.rand(x.shape[1:], generator=torch.Generator().manual_seed(0)).to(x)
+        with warnings.catch_warnings(action="ignore"):
+            outputs = self._encode(torch.stack([pixels, 20 * pixels - 10]))
+        tensors = [*self.network.parameters(), *self.network.buffers(), outputs]
         return _digest(tensors, repr(x.shape[1:]).encode())
 
     def forward(self, x: Any) -> Tensor:

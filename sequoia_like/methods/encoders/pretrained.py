@@ -51,7 +51,11 @@ class PretrainedEncoder(nn.Module):
         wanted, *self._size = config["input_size"]
         if channels not in (1, wanted):
             raise UserError(f"{name} takes 1 or {wanted} channels, but the images have {channels}.")
-        self._size = self._size if side is None else [side, side]
+        if side is not None:
+            self._size = [side, side]
+            # A transformer has to resample its position embeddings.
+            if hasattr(self.network, "set_input_size"):
+                self.network.set_input_size(img_size=(side, side))
         self._mode = "bilinear" if config.get("interpolation") == "bilinear" else "bicubic"
         self._checks_range = not (
             isinstance(space, Box)
@@ -64,7 +68,6 @@ class PretrainedEncoder(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self._checks_range and (x - 0.5).abs().max() > 0.5 + _OVERSHOOT:
-            self._checks_range = False
             warn("A pretrained encoder expects pixels from 0 to 1, but these lie outside that.")
         if list(x.shape[2:]) != self._size:
             x = F.interpolate(x, self._size, mode=self._mode, antialias=True)

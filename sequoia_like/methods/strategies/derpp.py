@@ -25,6 +25,9 @@ class DERpp(Replaying, name="derpp"):
         # The weight of the loss on replayed labels. 0 gives plain DER.
         beta: NonNegative = 0.5
 
+    # The first epoch's outputs alone would be those of a network that has not learned the task.
+    offers_again = True
+
     def to_store(self, rows: Rows, step: Step | None) -> Rows:
         if step is None:
             then = in_batches(

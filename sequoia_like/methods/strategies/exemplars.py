@@ -81,7 +81,9 @@ class Exemplars(Stateful):
             for key, (rows, own) in sources.items()
         }
 
-    def classify(self, forward_pass: ForwardPass, unfinished: Rows | None) -> Actions | None:
+    def classify(
+        self, forward_pass: ForwardPass, unfinished: Rows | None, tasks_are_told: bool
+    ) -> Actions | None:
         """Until a task has ended, its first rows in `unfinished` stand in for its exemplars."""
         if self._means is None:
             self._means = self._class_means(unfinished)
@@ -92,7 +94,7 @@ class Exemplars(Stateful):
         # Between unit vectors, the nearest is the one with the largest product.
         nearness = forward_pass.representations.to(means.dtype) @ means.T
         told = forward_pass.observations.task_labels
-        if told is None:
+        if told is None or not tasks_are_told:
             return Actions(labels[nearness.argmax(1)])
         allowed = tasks == told[:, None]
         nearest = labels[nearness.masked_fill(~allowed, -torch.inf).argmax(1)]

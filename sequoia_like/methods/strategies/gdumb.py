@@ -14,6 +14,7 @@ from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.buffer import ReplayBuffer
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Phase, Strategy
+from sequoia_like.methods.strategies.replaying import require_row_for_each_class
 
 
 class GDumb(Strategy, name="gdumb"):
@@ -31,6 +32,8 @@ class GDumb(Strategy, name="gdumb"):
     saved = ("buffer", "untrained", "is_stale")
 
     def configure(self, setting: SettingView) -> None:
+        if setting.is_classification:
+            require_row_for_each_class(self)
         self.buffer = ReplayBuffer(
             self.hparams.buffer_size,
             self.generator,

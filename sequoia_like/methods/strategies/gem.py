@@ -25,10 +25,11 @@ from sequoia_like.methods.strategies.gradients import FlatGradient
 def project(g: Tensor, old: Tensor, margin: float) -> Tensor:
     """`old` has a row for each old task. Both are float64."""
     products = (old @ g).cpu().numpy()
-    if (products >= 0).all():
+    # With loss scaling a gradient can overflow, and the step is then skipped.
+    if (products >= 0).all() or not g.isfinite().all():
         return g
     gram = (old @ old.T).cpu().numpy()
-    if not np.isfinite(gram).all() or not np.isfinite(products).all():
+    if not np.isfinite(gram).all():
         raise TrainingDiverged("A gradient is not finite. Try a lower learning_rate.")
     # The ridge is for tasks whose gradients are zero or parallel.
     root = cholesky(gram + np.diag(1e-10 * gram.diagonal() + 1e-100))

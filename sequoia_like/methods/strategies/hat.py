@@ -17,11 +17,17 @@ from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.batch import Inputs
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
-from sequoia_like.core.options import AtLeastOne, NonNegative
+from sequoia_like.core.options import AtLeastOne, NonNegative, Positive
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.learner import Encode
 from sequoia_like.methods.driver.strategy import Step
-from sequoia_like.methods.driver.units import Units, as_outputs, blank_observations, find_units
+from sequoia_like.methods.driver.units import (
+    Units,
+    as_outputs,
+    blank_observations,
+    find_units,
+    layers_of,
+)
 from sequoia_like.methods.strategies.isolating import Isolating
 
 # The paper's bounds on e and on s·e.
@@ -41,6 +47,8 @@ class HAT(Isolating):
         coefficient: NonNegative = 0.75
         # The gates' steepness at the end of an epoch.
         s_max: AtLeastOne = 400.0
+        # The deviation of e at the start. The paper's 1 needs far more updates to be overcome.
+        initial_std: Positive = 0.1
 
     needs = Needs("sl", boundaries=True, test_task_labels=True)
 
@@ -49,17 +57,27 @@ class HAT(Isolating):
         self.names = {parameter: name for name, parameter in self.parameters.items()}
         found = find_units(self.learner, blank_observations(setting))
         self.chain = [units for units in found if units.layer.weight in self.names]
-        gated = {parameter for units in self.chain for parameter in units.layer.parameters()}
-        links = zip(self.chain, self.chain[1:], strict=False)
-        is_chain = all(units.readers == [following.layer] for units, following in links)
-        if gated != set(self.names) or not is_chain or any(u.norms for u in self.chain):
+        if not self._is_plain_chain():
             raise UserError(
-                f"{self.name} needs an encoder that is one chain of Linear and Conv2d layers, "
+                f"{self.name} needs an encoder that is one chain of trainable Linear and Conv2d "
+                "layers, "
                 "without normalisation, such as mlp or conv."
             )
         self.sizes = [len(units) for units in self.chain]
         self.embeddings = nn.ParameterList(
-            torch.randn(sum(self.sizes), generator=self.generator) for _ in range(setting.nb_tasks)
+            self.hparams.initial_std * torch.randn(sum(self.sizes), generator=self.generator)
+            for _ in range(setting.nb_tasks)
+        )
+
+    def _is_plain_chain(self) -> bool:
+        gated = [parameter for units in self.chain for parameter in units.layer.parameters()]
+        inner = layers_of(self.learner.encoder)
+        readers = [[reader for reader in units.readers if reader in inner] for units in self.chain]
+        return (
+            len(gated) == len(self.names)
+            and set(gated) == set(self.names)
+            and readers == [*([units.layer] for units in self.chain[1:]), []]
+            and not any(units.norms for units in self.chain)
         )
 
     def modules(self) -> nn.Module:

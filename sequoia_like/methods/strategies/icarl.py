@@ -2,7 +2,7 @@
 
 Loss: binary cross-entropy, summed over the classes met so far, on the task's rows and the
 exemplars. The target is the label for the task's own classes, and the previous network's sigmoid
-for the others. Prediction: the nearest mean of a class's exemplars, in normalised features.
+for older ones. Prediction: the nearest mean of a class's exemplars, in normalised features.
 """
 
 from dataclasses import dataclass
@@ -14,14 +14,13 @@ from torch.nn import functional as F
 from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.batch import Actions, ForwardPass
 from sequoia_like.core.distributions import categorical_of
-from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Positive
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import AddedRows, Step
 from sequoia_like.methods.strategies.exemplars import Exemplars
-from sequoia_like.methods.strategies.replaying import Storing
+from sequoia_like.methods.strategies.replaying import Storing, require_row_for_each_class
 from sequoia_like.methods.strategies.teacher import Teacher
 
 
@@ -36,23 +35,27 @@ class ICaRL(Storing, name="icarl"):
         temperature: Positive = 1.0
 
     needs = Needs("sl", boundaries=True, classes=True)
-    saved = ("exemplars", "teacher", "met", "current")
+    saved = ("exemplars", "teacher", "task", "current", "taught")
     sample_size = None
+
+    def unused_options(self, setting: SettingView) -> dict[str, str]:
+        idle = ("temperature", "replay_batch_size") if setting.nb_fits == 1 else ()
+        return super().unused_options(setting) | dict.fromkeys(idle, "with a single task")
 
     def configure(self, setting: SettingView) -> None:
         assert setting.task_classes is not None
         self.task_classes, options = setting.task_classes, self.hparams
-        classes = sum(map(len, self.task_classes))
-        if options.rows_per_class is None and options.buffer_size < classes:
-            raise UserError(f"{self.name}.buffer_size leaves some of {classes} classes no row.")
+        if options.rows_per_class is None:
+            require_row_for_each_class(self)
         self.exemplars = Exemplars(self.learner, options.buffer_size, options.rows_per_class)
         self.teacher = Teacher(self.learner)
-        self.met, self.current = setting.no_classes(), setting.no_classes()
+        # The task in training, its classes, and those that the teacher knows.
+        self.task, self.current, self.taught = 0, setting.no_classes(), setting.no_classes()
 
     def on_task_start(self, task_id: int) -> None:
         self.current[:] = not self.setting.assumptions.fit_per_task
         self.current[list(self.task_classes[task_id])] = True
-        self.met |= self.current
+        self.task = task_id
 
     def add_rows(self, rows: Rows) -> list[AddedRows]:
         held, batches = self.exemplars.rows, self.learner.progress.epoch_length
@@ -69,13 +72,18 @@ class ICaRL(Storing, name="icarl"):
             forward_pass = ForwardPass.cat([forward_pass, replayed])
             labels = torch.cat([labels, rows.rewards.y])
         now = categorical_of(forward_pass)
-        targets = F.one_hot(labels, len(self.met)).float()
+        targets = F.one_hot(labels, len(self.current)).float()
         if self.teacher:
             then = categorical_of(self.teacher.run(lambda: self.learner(forward_pass.observations)))
             distilled = (then.logits / self.hparams.temperature).sigmoid()
-            targets = torch.where(self.current, targets, distilled)
+            # Where tasks share their labels, an output is old on the rows of other tasks.
+            tasks = forward_pass.observations.task_labels
+            assert tasks is not None
+            is_old = ~self.current | (tasks != self.task)[:, None]
+            targets = torch.where(self.taught & is_old, distilled, targets)
         losses: Tensor = F.binary_cross_entropy_with_logits(now.logits, targets, reduction="none")
-        return Loss(self.name, (losses * (self.met & now.active_outputs())).sum(1).mean())
+        counted = (self.taught | self.current) & now.active_outputs()
+        return Loss(self.name, (losses * counted).sum(1).mean())
 
     def after_step(self, step: Step) -> None:
         self.exemplars.forget_means()
@@ -84,10 +92,12 @@ class ICaRL(Storing, name="icarl"):
         assert sample is not None
         self.exemplars.add(sample)
         self.teacher.freeze()
+        self.taught |= self.current
 
     def replace_prediction(self, forward_pass: ForwardPass) -> Actions | None:
         unfinished = self.task_sample.rows if len(self.task_sample) else None
-        return self.exemplars.classify(forward_pass, unfinished)
+        is_told = self.setting.assumptions.test_task_labels
+        return self.exemplars.classify(forward_pass, unfinished, is_told)
 
     def statistics(self) -> dict[str, float]:
         return {"buffer_bytes": 0 if self.exemplars.rows is None else self.exemplars.rows.nbytes}

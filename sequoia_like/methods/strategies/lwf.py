@@ -72,7 +72,8 @@ class LwF(Consolidating, name="lwf"):
 
     def extra_loss(self, step: Step) -> Loss | None:
         old, now = sorted(self.ended - {self.task}), step.forward_pass
-        if not old:
+        # Even at strength 0, running the old heads would let momentum move them.
+        if not old or not self.hparams.coefficient:
             return None
         heads = old if self.learner.nb_heads > 1 else old[:1]
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sequoia_like.core.batch import Inputs
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.options import ShareBelowOne
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.learner import Encode
@@ -106,8 +106,13 @@ class PackNet(Isolating, name="packnet"):
             self._prune_if_due()
 
     def on_task_end(self, sample: Rows | None) -> Phase | None:
-        # Early stopping may have brought back weights from before the pruning.
+        if sample is not None:
+            updates = round(self.hparams.retrain * self.updates)
+            return Phase(sample, updates) if self._prune_if_due() else None
+        # Early stopping may have come before the pruning, or brought back weights from before it.
+        is_unpruned = any(self.parameters[n][o == _FREE].any() for n, o in self.owners.items())
+        self._prune_if_due()
         self.restore_frozen()
-        if not self._prune_if_due() or sample is None:
-            return None
-        return Phase(sample, round(self.hparams.retrain * self.updates))
+        if self.is_pruned and is_unpruned and self.hparams.retrain:
+            warn(f"{self.name} has pruned without retraining, since the task ended too soon.")
+        return None

@@ -61,6 +61,8 @@ class Resetting(Renewing):
         super().configure(setting)
         self._names = {parameter: name for name, parameter in self.parameters.items()}
         found = find_units(self.learner, blank_observations(setting))
+        # A frozen layer's weights, once set to 0, would never grow back.
+        found = [u for u in found if all(reader.weight.requires_grad for reader in u.readers)]
         self.layers = [units for units in found if units.layer.weight in self._names]
         if not self.layers:
             raise UserError(f"{self.name} finds no trainable hidden units to reinitialise.")

@@ -12,6 +12,14 @@ from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Step, Strategy
 
 
+def require_row_for_each_class(strategy: Strategy) -> None:
+    """Where tasks are told, a class is a label within a task."""
+    setting = strategy.setting
+    classes = sum(map(len, setting.task_classes or [setting.no_classes()]))
+    if strategy.hparams.buffer_size < classes:
+        raise UserError(f"{strategy.name}.buffer_size leaves some of {classes} classes no row.")
+
+
 class Storing(Strategy):
     """A store whose size is given in all, or for each class."""
 
@@ -45,6 +53,8 @@ class Replaying(Storing):
 
     needs = Needs("sl")
     saved = ("buffer",)
+    # Offer rows to the buffer in every update, not only the first time that they come.
+    offers_again = False
 
     def configure(self, setting: SettingView) -> None:
         options, per_class = self.hparams, self.hparams.rows_per_class
@@ -57,6 +67,8 @@ class Replaying(Storing):
             asked = "buffer balanced" if per_class is None else "rows_per_class"
             raise UserError(f"{self.name}.{asked} needs classes, but this is regression.")
         capacity = options.buffer_size if per_class is None else None
+        if options.buffer == "balanced" and capacity is not None:
+            require_row_for_each_class(self)
         self.buffer = ReplayBuffer(capacity, self.generator, options.buffer, per_class)
         # A preset's value yields to a smaller buffer.
         is_too_large = (options.replay_batch_size or 0) > self.buffer.capacity
@@ -82,7 +94,7 @@ class Replaying(Storing):
         return rows
 
     def after_step(self, step: Step) -> None:
-        if step.is_new and self.hparams.fill == "stream":
+        if (step.is_new or self.offers_again) and self.hparams.fill == "stream":
             self.buffer.add(self.to_store(step.rows, step))
 
     def on_task_end(self, sample: Rows | None) -> None:

@@ -5,6 +5,7 @@ classifier that tells the turn from the representation.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import nn
@@ -16,6 +17,7 @@ from sequoia_like.core.loss import Loss
 from sequoia_like.core.metrics import ClassificationMetrics
 from sequoia_like.core.options import NonNegative
 from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.modes import with_weights
 from sequoia_like.methods.driver.strategy import Step, Strategy
 
 
@@ -44,7 +46,10 @@ class Rotation(Strategy):
         x = observations.x
         turns = torch.randint(4, (len(x),), generator=self.generator).to(x.device)
         turned = torch.stack([x.rot90(k, (2, 3)) for k in range(4)])[turns, torch.arange(len(x))]
-        logits = self.classifier(self.learner.represent(replace(observations, x=turned)))
+        represent = partial(self.learner.represent, replace(observations, x=turned))
+        # Batch norm's running statistics are for upright images, so this pass updates copies.
+        buffers = {name: buffer.clone() for name, buffer in self.learner.named_buffers()}
+        logits = self.classifier(with_weights(self.learner, buffers, represent))
         return Loss(
             self.name,
             self.hparams.coefficient * F.cross_entropy(logits, turns),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import NonNegative, Positive
@@ -32,16 +32,26 @@ class SI(Consolidating):
         # The gradient that is summed along the path: without this penalty, or with it.
         gradient: Literal["task", "total"] = "task"
 
-    saved = ("penalty", "path", "start")
+    saved = ("penalty", "start")
+    goes_first = True
 
     def configure(self, setting: SettingView) -> None:
         super().configure(setting)
         self.parameters = self.learner.parameters_of("actor", trained=False)
         self.penalty = QuadraticPenalty(self.learner)
+        # In a module, so that early stopping takes ω back together with the weights.
+        self.paths = nn.Module()
         self._begin_path()
 
+    def modules(self) -> nn.Module:
+        return self.paths
+
+    def _path(self, name: str) -> Tensor:
+        return self.paths.get_buffer(name.replace(".", "/"))
+
     def _begin_path(self) -> None:
-        self.path = {name: torch.zeros_like(p) for name, p in self.parameters.items()}
+        for name, parameter in self.parameters.items():
+            self.paths.register_buffer(name.replace(".", "/"), torch.zeros_like(parameter))
         self.start = {name: p.detach().clone() for name, p in self.parameters.items()}
 
     def extra_loss(self, step: Step) -> Loss | None:
@@ -60,12 +70,12 @@ class SI(Consolidating):
         for name, (before, gradient) in self._before.items():
             # With loss scaling, a step whose gradient overflows is skipped.
             gradient.nan_to_num_(0, 0, 0)
-            self.path[name].addcmul_(gradient, before.sub_(self.parameters[name].detach()))
+            self._path(name).addcmul_(gradient, before.sub_(self.parameters[name].detach()))
 
     def on_task_end(self, sample: Rows | None) -> None:
         importance = {}
         for name, parameter in self.learner.protected_parameters().items():
             moved = (parameter.detach() - self.start[name]).square()
-            importance[name] = self.path[name].clamp(min=0) / (moved + self.hparams.damping)
+            importance[name] = self._path(name).clamp(min=0) / (moved + self.hparams.damping)
         self.penalty.add_and_move(importance)
         self._begin_path()

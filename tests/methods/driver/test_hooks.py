@@ -10,7 +10,7 @@ from sequoia_like.methods import AddedRows, Phase, Strategy
 from sequoia_like.methods.driver.augment import crop, flip
 from sequoia_like.methods.strategies.er import ER
 from tests.support.data import images, tagged, tiny
-from tests.support.spies import recorded, same
+from tests.support.spies import gradients_of, recorded, same, with_state
 
 
 def test_added_rows_share_the_forward_pass_and_need_not_share_the_loss():
@@ -24,6 +24,17 @@ def test_added_rows_share_the_forward_pass_and_need_not_share_the_loss():
         step.added["echo"][1].representations, step.forward_pass.representations[:2]
     )
     torch.testing.assert_close(plain.gradients[0], echoed.gradients[0])
+
+
+def test_several_shares_each_keep_their_ratio_to_the_incoming_rows():
+    class Two(Strategy):
+        def add_rows(self, rows):
+            return [AddedRows("a", rows[:2], 1 / 2), AddedRows("b", rows[2:4], 3 / 4)]
+
+    recorder = recorded(tiny("incremental_sl"), Two(), max_steps=1)
+    model, rows = with_state(recorder.method.model, recorder.weights[0]), recorder.steps[0].rows
+    own, a, b = (model.get_loss(model(p.observations), p).loss for p in (rows, rows[:2], rows[2:4]))
+    torch.testing.assert_close(recorder.gradients[0], gradients_of((own + a + 3 * b) / 5, model))
 
 
 def test_the_loss_and_the_prediction_can_be_replaced():

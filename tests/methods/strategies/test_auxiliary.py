@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from torch import distributions
+from torch import distributions, nn
 from torch.nn import functional as F
 
 from sequoia_like import UserError
@@ -9,7 +9,7 @@ from sequoia_like.methods.strategies.ae import AE
 from sequoia_like.methods.strategies.rotation import Rotation
 from sequoia_like.methods.strategies.vae import VAE
 from tests.support.data import images, tiny
-from tests.support.spies import recorded, same, trained
+from tests.support.spies import recorded, same, same_model, trained
 
 
 def test_the_autoencoder_reconstructs_the_input():
@@ -54,3 +54,14 @@ def test_data_and_encoders_that_do_not_suit_are_refused():
         )
     with pytest.raises(UserError, match="no weights to train"):
         trained(tiny("incremental_sl"), "ae", freeze_encoder=True)
+
+
+@pytest.mark.parametrize("name", ["ae", "vae", "rotation"])
+def test_strength_zero_is_fine_tuning_with_batch_norm_too(name):
+    encoder = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2))
+    setting, options = (
+        tiny("incremental_sl", dataset=images()),
+        {"encoder": encoder, "max_steps": 3},
+    )
+    idle = trained(setting, name, **options, **{name: {"coefficient": 0}})
+    assert same_model(trained(setting, **options), idle)

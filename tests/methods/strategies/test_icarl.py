@@ -6,7 +6,7 @@ from sequoia_like import Config, Observations, UserError
 from sequoia_like.methods.strategies.exemplars import herd
 from sequoia_like.methods.strategies.icarl import ICaRL
 from tests.support.data import blobs, tiny
-from tests.support.spies import gradients_of, recorded, trained, with_state
+from tests.support.spies import gradients_of, recorded, same_model, trained, with_state
 
 
 def test_herding_follows_the_papers_loop():
@@ -68,3 +68,16 @@ def test_a_task_is_predicted_before_it_has_ended():
 def test_a_buffer_without_a_row_for_each_class_is_refused():
     with pytest.raises(UserError, match="no row"):
         trained(tiny("incremental_sl"), "icarl", icarl={"buffer_size": 3})
+
+
+def test_a_guessed_task_does_not_limit_the_nearest_mean():
+    options = {"multihead": True, "task_inference": "last", "max_steps": 6}
+    assert trained(tiny("incremental_sl"), "icarl", **options).results.objective == 1
+
+
+def test_where_tasks_share_their_labels_the_exemplars_are_distilled():
+    cold, warm = (
+        trained(tiny("domain_incremental_sl"), "icarl", icarl={"temperature": t}, max_steps=3)
+        for t in (1, 5)
+    )
+    assert not same_model(cold, warm)

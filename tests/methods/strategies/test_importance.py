@@ -12,7 +12,7 @@ from sequoia_like.methods.strategies.mas import MAS, SENSITIVITY
 from sequoia_like.methods.strategies.per_example import mean_gradient_sizes
 from sequoia_like.methods.strategies.si import SI
 from tests.support.data import images, lines, tiny
-from tests.support.spies import recorded, same_model, trained
+from tests.support.spies import recorded, same, same_model, trained
 
 
 def by_loop(model, rows, value, size):
@@ -137,3 +137,26 @@ def test_si_sums_the_gradient_along_the_optimisers_real_steps(gradient):
             importance = importance + gain.clamp(min=0) / (moved**2 + 0.1)
         torch.testing.assert_close(si.penalty.weights[name], importance)
         assert torch.equal(si.penalty.anchors[name], path[-1][name])
+
+
+def importance_of(method):
+    return next(s for s in method.strategies if s.name == "si").penalty.weights
+
+
+@pytest.mark.parametrize(("other", "options"), [("shrink_perturb", {"every": 2}), ("agem", {})])
+def test_si_is_the_same_wherever_it_stands_in_a_combination(other, options):
+    first, last = (
+        trained(tiny("incremental_sl"), name, max_steps=5, **{other: options})
+        for name in (f"si+{other}", f"{other}+si")
+    )
+    assert same(importance_of(first), importance_of(last))
+
+
+@pytest.mark.filterwarnings("ignore:.*equals fine-tuning")
+def test_si_forgets_the_steps_that_early_stopping_discards():
+    setting = tiny("traditional_sl", dataset=images(train=30))
+    stopped = trained(setting, "si", early_stopping_patience=3, max_epochs=30)
+    losses = [entry["val/loss"] for entry in stopped.validation_history]
+    assert len(losses) < 30
+    best = trained(setting, "si", max_epochs=losses.index(min(losses)) + 1)
+    assert same(importance_of(best), importance_of(stopped))

@@ -1,10 +1,13 @@
 """PackNet, HAT and progressive networks."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
 
 from sequoia_like import Config, Observations, UserError
+from sequoia_like.core.errors import SequoiaWarning
 from sequoia_like.methods.strategies.hat import HAT
 from sequoia_like.methods.strategies.packnet import PackNet
 from sequoia_like.methods.strategies.pnn import PNN
@@ -51,6 +54,7 @@ CASES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*without retraining")
 @pytest.mark.parametrize(
     ("name", "case"),
     [(n, c) for n in ("packnet", "pnn") for c in CASES] + [("hat", c) for c in list(CASES)[:4]],
@@ -140,12 +144,43 @@ def test_hat_anneals_in_each_epoch_and_compensates_the_embeddings_gradient():
         )
 
 
+def test_hats_penalty_frees_units():
+    def in_use(coefficient):
+        recorded(tiny("task_incremental_sl"), hat := HAT(coefficient=coefficient), max_epochs=15)
+        return (hat.embeddings[0] > 0).float().mean()
+
+    assert in_use(0.75) < in_use(0) - 0.15
+
+
+def test_packnet_warns_where_early_stopping_leaves_no_retraining():
+    with pytest.warns(SequoiaWarning, match="without retraining"):
+        trained(tiny("task_incremental_rl"), "packnet", validate_every=1, early_stopping_patience=1)
+
+
+def test_packnets_retraining_has_a_schedule_of_its_own():
+    schedule = partial(torch.optim.lr_scheduler.OneCycleLR, max_lr=0.01, total_steps=8)
+    method = trained(tiny("task_incremental_sl"), "packnet", max_steps=8, lr_schedule=schedule)
+    assert method.results.statistics["updates"] == 8 + 2 + 8
+
+
+def three_layers(frozen):
+    """The last is frozen, or else tied to the one before."""
+    layers = [nn.Linear(64, 64) for _ in range(3)]
+    if frozen:
+        layers[2].requires_grad_(False)
+    else:
+        layers[2].weight = layers[1].weight
+    return nn.Sequential(nn.Flatten(), *layers)
+
+
 @pytest.mark.parametrize(
     ("name", "options", "cause"),
     [
         ("packnet", {"multihead": False}, "needs multihead"),
         ("pnn", {"freeze_encoder": True}, "no weights to train"),
         ("hat", {"encoder": normalised}, "one chain"),
+        ("hat", {"encoder": three_layers(frozen=True)}, "one chain"),
+        ("hat", {"encoder": three_layers(frozen=False)}, "one chain"),
         ("hat", {"encoder": "slim_resnet18"}, "one chain"),
         ("packnet", {"encoder": nn.BatchNorm2d(1)}, "no Linear or Conv2d"),
     ],

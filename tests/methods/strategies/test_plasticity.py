@@ -160,6 +160,11 @@ def test_options_that_cannot_act_are_reported():
         trained(tiny("incremental_sl"), "redo", redo={"network": "actor"})
     with pytest.raises(UserError, match="no trainable hidden units"):
         trained(tiny("incremental_sl"), "cbp", encoder="flatten")
+    frozen_last = nn.Sequential(nn.Linear(6, 4), nn.ReLU(), nn.Linear(4, 4).requires_grad_(False))
+    with pytest.raises(UserError, match="no trainable hidden units"):
+        trained(tiny("incremental_sl"), "redo", encoder=frozen_last)
+    with pytest.raises(UserError, match="each task has its own"):
+        trained(tiny("task_incremental_sl"), "pnn", Config(probes=["weight_norm"]))
     with pytest.warns(SequoiaWarning, match="never acted"):
         trained(tiny("incremental_sl"), "redo", max_steps=2)
 
@@ -197,3 +202,9 @@ def test_a_probe_can_ask_for_the_same_sample_of_each_evaluation():
     )
     assert len(samples[0].x.unique(dim=0)) == 1000 and samples[0].task_labels is None
     assert torch.equal(samples[0].x, samples[-1].x)
+
+
+def test_probes_see_the_weights_that_were_trained_for_the_evaluation():
+    setting, config = tiny("discrete_task_agnostic_sl"), Config(probes=list(probes.PROBES))
+    start, middle, _ = trained(setting, "gdumb", config, gdumb={"epochs": 3}).results.probes
+    assert middle["weight_norm"] > start["weight_norm"]

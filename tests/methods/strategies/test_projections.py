@@ -41,6 +41,11 @@ def test_gems_margin_is_the_least_weight_of_an_old_gradient():
     assert project(torch.tensor([2.0, 1]).double(), old, 0.5).tolist() == [2, 1]
 
 
+def test_gem_leaves_an_overflowed_gradient_to_the_loss_scaler():
+    g = torch.tensor([-torch.inf, 1]).double()
+    assert project(g, torch.eye(2).double(), 0.5) is g
+
+
 def updates_of_the_last_task(name, strategy):
     """For each: the gradient that was applied, and a function for that of the loss on any rows."""
     setting = tiny(name, dataset=blobs(range(6)), nb_tasks=3)

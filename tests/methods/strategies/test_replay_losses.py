@@ -4,10 +4,12 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from sequoia_like import Config, Observations, UserError
+from sequoia_like import Config, Observations, UserError, load_method
+from sequoia_like.core.errors import SequoiaWarning
 from sequoia_like.methods.strategies.derpp import DERpp
 from sequoia_like.methods.strategies.er_ace import ERACE
 from sequoia_like.methods.strategies.gdumb import GDumb
+from tests.support.crashes import Crash, stopping
 from tests.support.data import blobs, tagged, tiny
 from tests.support.spies import gradients_of, recorded, same_model, trained, with_state
 
@@ -31,10 +33,19 @@ def test_derpp_has_three_terms_on_two_draws():
 
 @pytest.mark.parametrize("fill", ["stream", "task_end"])
 def test_derpp_keeps_the_logits_from_the_time_of_storing(fill):
-    recorder = recorded(tiny("incremental_sl"), derpp := DERpp(fill=fill), max_epochs=2)
+    recorder = recorded(tiny("incremental_sl"), derpp := DERpp(fill=fill), max_epochs=2, hidden=[8])
     stored = derpp.buffer.rows[:8]
     then = with_state(recorder.method.model, recorder.weights[fill == "task_end"])
     torch.testing.assert_close(stored.extras["outputs"], logits(then, stored))
+
+
+def test_derpp_stores_logits_from_every_epoch():
+    recorded(
+        tiny("traditional_sl"), derpp := DERpp(buffer_size=100), hidden=[8], learning_rate=0.003
+    )
+    stored = derpp.buffer.rows
+    assert len(derpp.buffer) == 100
+    assert (stored.extras["outputs"].argmax(1) == stored.rewards.y).float().mean() > 0.6
 
 
 def test_derpp_ignores_outputs_that_were_masked_when_they_were_stored():
@@ -88,9 +99,11 @@ def test_gdumb_trains_on_its_balanced_buffer_alone_and_from_scratch():
 def test_gdumb_is_up_to_date_at_hidden_boundaries_and_evaluation_leaves_no_trace():
     setting = tiny("discrete_task_agnostic_sl", monitor_training_performance=True)
     options = {"gdumb": {"epochs": 4}, "learning_rate": 0.01, "lr_schedule": "cosine"}
-    plain, often = (
-        trained(setting, "gdumb+vae", Config(eval_every=every), **options) for every in (None, 3)
-    )
+    with pytest.warns(SequoiaWarning, match="online score is chance"):
+        plain, often = (
+            trained(setting, "gdumb+vae", Config(eval_every=every), **options)
+            for every in (None, 3)
+        )
     assert plain.results.transfer_matrix.diagonal().tolist() == [1, 1]
     assert same_model(plain, often) and plain.results.online == often.results.online
     assert plain.results.statistics == often.results.statistics
@@ -110,3 +123,22 @@ def test_rows_per_class_grows_with_the_classes():
     assert method.strategies[0].buffer.rows.rewards.y.bincount().tolist() == [5] * 4
     with pytest.raises(UserError, match="buffer_size has no effect with rows_per_class"):
         trained(setting, "er", er={"rows_per_class": 5, "buffer_size": 9})
+
+
+def test_gdumb_is_retrained_when_it_is_loaded_from_the_middle_of_a_stream(tmp_path):
+    setting, x = tiny("discrete_task_agnostic_sl"), torch.tensor(blobs()[2]).float()
+    with pytest.raises(Crash):
+        setting.apply(
+            stopping("gdumb", 70, gdumb={"epochs": 10}),
+            Config(output_dir=tmp_path, checkpoint_every=10),
+        )
+    with pytest.warns(SequoiaWarning, match="at step 10"):
+        method = load_method(tmp_path)
+    assert method.predict(Observations(x)).y_pred.tolist() == blobs()[3].tolist()
+
+
+@pytest.mark.parametrize("name", ["gdumb", "er"])
+def test_a_balanced_buffer_must_have_a_row_for_each_class_of_each_task(name):
+    options = {"buffer_size": 7} | ({"buffer": "balanced"} if name == "er" else {})
+    with pytest.raises(UserError, match="some of 8 classes no row"):
+        trained(tiny("incremental_sl", shift="permute"), name, **{name: options})
