@@ -7,12 +7,10 @@ Runs that have finished in the output directory are not repeated.
 """
 
 import argparse
-import re
-import shlex
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from running import run
 
 from sequoia_like import Results
 from sequoia_like.core.tables import format_score
@@ -37,16 +35,6 @@ SUITES = {
         "--preset cartpole_conflict --method a2c+ewc",
     ],
 }
-
-
-def run(flags: str, seed: int, options: argparse.Namespace) -> Results:
-    directory = options.output_dir / re.sub(r"\W+", "-", flags).strip("-") / str(seed)
-    if not (directory / "results.json").exists():
-        command = [sys.executable, "-m", "sequoia_like.main", *shlex.split(flags)]
-        command += ["--seed", str(seed), "--threads", "1", "--output_dir", str(directory)]
-        command += ["--dataset", options.dataset] if options.dataset else []
-        subprocess.run([*command, "--progress", "false"], check=True, stdout=subprocess.DEVNULL)
-    return Results.load(directory)
 
 
 def row(flags: str, runs: list[Results]) -> str:
@@ -75,14 +63,16 @@ def main() -> None:
     options = parser.parse_args()
     if (options.suite == "supervised") != bool(options.dataset):
         parser.error("the supervised suite needs --dataset, and the cartpole suite takes none")
-    options.output_dir /= re.sub(r"\W+", "-", options.dataset or "").strip("-")
 
     print(
         "| Flags | Objective | Forgetting | Worst task, just trained |\n| --- | --- | --- | --- |"
     )
-    with ThreadPoolExecutor(options.workers) as pool:
+    with ProcessPoolExecutor(options.workers) as pool:
         started = {
-            flags: [pool.submit(run, flags, seed, options) for seed in options.seeds]
+            flags: [
+                pool.submit(run, flags, seed, options.output_dir, options.dataset)
+                for seed in options.seeds
+            ]
             for flags in SUITES[options.suite]
         }
         for flags, futures in started.items():

@@ -1,0 +1,115 @@
+"""Rerun the tables of docs/reproduction.md, and write them into that page.
+
+python benchmarks/reproduce.py --mnist FOLDER --fashion FOLDER --output_dir runs/reproduction
+
+It needs the extras bench and pretrained. Runs that have finished are not repeated.
+"""
+
+import argparse
+import re
+import shlex
+from concurrent.futures import Future, ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import avalanche_peer
+import numpy as np
+import reference_tables as tables
+from reference_tables import Cell
+from running import run
+
+from sequoia_like import Config
+from sequoia_like.settings import IncrementalSLSetting
+from sequoia_like.settings.sl.datasets import load_dataset
+
+PAGE = Path(__file__).parents[1] / "docs/reproduction.md"
+JUDGED = ["Seeds", "Ours", "Reference", "Tolerance", "Verdict"]
+TABLES = {
+    "mnist": (["Scenario", "Method", *JUDGED], tables.MNIST),
+    "fashion": (["Method", "Buffer", *JUDGED], tables.FASHION),
+    "avalanche": (["Method", "Seeds", "Ours", "Avalanche"], list(tables.PEERS)),
+    "closed_form": (["Data", "Method", *JUDGED], tables.CLOSED_FORM),
+    "subset": (["Features", "Method", "Seeds", "Ours"], tables.SUBSET),
+}
+
+
+def write_subset(fashion: str, path: Path) -> None:
+    data = load_dataset(IncrementalSLSetting(dataset=fashion), Config().data_dir)
+    arrays = {}
+    for name, size in tables.SUBSET_SIZES.items():
+        part = getattr(data, name)
+        arrays |= {f"x_{name}": part.x[:size].numpy(), f"y_{name}": part.y[:size]}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, **arrays)
+
+
+def accuracy(cell: Cell, seed: int, options: argparse.Namespace) -> float:
+    flags = cell.flags.format(cache=shlex.quote(str(options.output_dir / "features")))
+    return run(flags, seed, options.output_dir, getattr(options, cell.dataset)).objective
+
+
+def figure(percents: np.ndarray) -> str:
+    spread = f" ± {percents.std(ddof=1):.1f}" if len(percents) > 1 else ""
+    return f"{percents.mean():.1f}{spread}"
+
+
+def judged(cell: Cell, ours: float) -> list[str]:
+    if cell.reference is None:
+        return ["-"] * 3
+    if ours < cell.reference - cell.tolerance:
+        verdict = "**below**"
+    elif ours > cell.reference + cell.tolerance:
+        verdict = "**too high**" if cell.is_ceiling else "better"
+    else:
+        verdict = "within"
+    return [f"{cell.reference:.1f}", f"{cell.tolerance:g}", verdict]
+
+
+def row(cell: Cell, sides: list[list[Future]], is_judged: bool) -> list[str]:
+    percents = [100 * np.array([future.result() for future in side]) for side in sides]
+    verdict = judged(cell, percents[0].mean()) if is_judged else []
+    return [*cell.labels, str(cell.seeds), *map(figure, percents), *verdict]
+
+
+def write_table(name: str, header: list[str], rows: list[list[str]]) -> None:
+    lines = [f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows)]
+    marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
+    page, found = marked.subn(lambda _: "".join(lines), PAGE.read_text("utf-8"))
+    if found != 1:
+        raise SystemExit(f"{PAGE} has no place for the table {name}.")
+    PAGE.write_text(page, "utf-8")
+    print("".join(lines), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--mnist", default="mnist", help="a folder of IDX files; unset: download")
+    parser.add_argument("--fashion", default="fashion_mnist", help="likewise")
+    parser.add_argument("--output_dir", type=Path, required=True)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--workers", type=int, default=2)
+    options = parser.parse_args()
+    options.subset = str(options.output_dir / "fashion_subset.npz")
+    if "subset" in options.tables:
+        write_subset(options.fashion, Path(options.subset))
+
+    def start(cell: Cell) -> list[list[Future]]:
+        seeds = range(cell.seeds)
+        sides = [[pool.submit(accuracy, cell, seed, options) for seed in seeds]]
+        if peer := tables.PEERS.get(cell):
+            theirs = avalanche_peer.stored_accuracy
+            place = options.output_dir, options.fashion
+            sides.append([pool.submit(theirs, peer, seed, *place) for seed in seeds])
+        return sides
+
+    with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
+        started = {cell: start(cell) for name in options.tables for cell in TABLES[name][1]}
+        for name in options.tables:
+            header, cells = TABLES[name]
+            write_table(name, header, [row(c, started[c], "Verdict" in header) for c in cells])
+
+
+if __name__ == "__main__":
+    main()
