@@ -38,9 +38,10 @@ class AvalancheMethod(Method):
             layers += [nn.Linear(size, width), nn.ReLU()]
             size = width
         self.model = nn.Sequential(*layers, nn.Linear(size, setting.action_space.n))
+        self.optimizer = torch.optim.SGD(self.model.parameters(), self.learning_rate)
         self.strategy = getattr(supervised, self.strategy_name)(
             model=self.model,
-            optimizer=torch.optim.SGD(self.model.parameters(), self.learning_rate),
+            optimizer=self.optimizer,
             criterion=nn.CrossEntropyLoss(),
             train_mb_size=setting.batch_size,
             eval_mb_size=512,
@@ -55,9 +56,14 @@ class AvalancheMethod(Method):
 
         x, y = map(torch.cat, zip(*[(seen.x, labels.y) for seen, labels in train_env], strict=True))
         self.tasks.append(_make_taskaware_tensor_classification_dataset(x, y, task_labels=0))
-        self.strategy.train(
-            benchmark_from_datasets(train=self.tasks).train_stream[len(self.tasks) - 1]
-        )
+        # What lr_schedule linear does on our side.
+        rates = (self.learning_rate * (1 - step / len(train_env)) for step in range(len(train_env)))
+        with self.optimizer.register_step_pre_hook(
+            lambda optimizer, *_: optimizer.param_groups[0].update(lr=next(rates))
+        ):
+            stream = benchmark_from_datasets(train=self.tasks).train_stream
+            self.strategy.train(stream[len(self.tasks) - 1])
+        assert next(rates, None) is None, "Avalanche made fewer updates than we do."
 
     def get_actions(self, observations: Observations, action_space: Any) -> torch.Tensor:
         with torch.no_grad():

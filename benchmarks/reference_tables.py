@@ -81,9 +81,10 @@ FASHION = [
 PEER_BUFFER = 500
 _SHARED = {"mem_size": PEER_BUFFER, "batch_size_mem": 32}
 PEERS = {
-    Cell((f"`{name}`",), f"{_FASHION} {name} --{name}.buffer_size {PEER_BUFFER}"): _SHARED | options
+    Cell((f"`{name}`",), f"{_FASHION} {name} --{name}.buffer_size {PEER_BUFFER}", seeds=10): _SHARED
+    | options
     for name, options in {
-        "derpp": {"strategy": "DER", "learning_rate": 0.05, "alpha": 0.1, "beta": 1},
+        "derpp": {"strategy": "DER", "learning_rate": 0.1, "alpha": 0.1, "beta": 1},
         "er_ace": {"strategy": "ER_ACE", "learning_rate": 0.2},
     }.items()
 }

@@ -74,8 +74,8 @@ def row(cell: Cell, sides: list[list[Future]], is_judged: bool) -> list[str]:
 def write_table(name: str, header: list[str], rows: list[list[str]]) -> None:
     lines = [f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows)]
     marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
-    page, found = marked.subn(lambda _: "".join(lines), PAGE.read_text("utf-8"))
-    if found != 1:
+    page, found = marked.subn(lambda _: "".join(lines), PAGE.read_text("utf-8"), count=1)
+    if not found:
         raise SystemExit(f"{PAGE} has no place for the table {name}.")
     PAGE.write_text(page, "utf-8")
     print("".join(lines), flush=True)
@@ -104,11 +104,15 @@ def main() -> None:
             sides.append([pool.submit(theirs, peer, seed, *place) for seed in seeds])
         return sides
 
-    with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
+    pool = ProcessPoolExecutor(options.workers, get_context("spawn"))
+    try:
         started = {cell: start(cell) for name in options.tables for cell in TABLES[name][1]}
         for name in options.tables:
             header, cells = TABLES[name]
             write_table(name, header, [row(c, started[c], "Verdict" in header) for c in cells])
+    finally:
+        # A failure should not wait for hours of queued runs.
+        pool.shutdown(cancel_futures=True)
 
 
 if __name__ == "__main__":

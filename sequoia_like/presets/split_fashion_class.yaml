@@ -8,7 +8,7 @@ hidden: [256, 256]
 optimizer: sgd
 max_epochs: 1
 
-# Tuned on validation data, with seeds 10 and 11 and mostly with buffers of 500.
+# Tuned on validation data, with seeds 10 and up and mostly with buffers of 500.
 batch_size: 10
 learning_rate: 0.03
 methods:
@@ -18,11 +18,13 @@ methods:
     er: {buffer_size: 500, replay_batch_size: 128}
   derpp:
     batch_size: 32
-    learning_rate: 0.05
+    learning_rate: 0.1
+    lr_schedule: linear
     derpp: {buffer_size: 500, alpha: 0.1, beta: 1, buffer: balanced, fill: task_end}
   er_ace:
     batch_size: 32
     learning_rate: 0.1
+    lr_schedule: linear
     er_ace: {buffer_size: 500, buffer: balanced}
   gem:
     batch_size: 32
