@@ -156,3 +156,15 @@ def test_a_method_may_have_an_option_named_like_the_settings():
         .config
     )
     assert (config["batch_size"], config["method.batch_size"]) == (300, 7)
+
+
+def test_the_online_preset_passes_once_over_twenty_tasks():
+    data = images(channels=3, classes=40, train=5, test=1)
+    results = make_experiment(preset="online_cifar100", dataset=data).run()
+    assert results.transfer_matrix.shape == (20, 20) and results.statistics["updates"] == 20
+
+
+def test_a_users_buffer_size_prevails_over_a_presets_rows_per_class():
+    options = {"dataset": images(classes=10), "max_steps": 1, "er.buffer_size": 30}
+    config = make_experiment(preset="split_mnist_class", method="er", **options).run().config
+    assert config["er"]["buffer_size"] == 30 and "rows_per_class" not in config["er"]

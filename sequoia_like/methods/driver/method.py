@@ -237,7 +237,7 @@ class DrivenMethod(Method, Stateful):
     def prepare_evaluation(self) -> None:
         self._trial_weights = {}
         for strategy in self.strategies:
-            if (phase := strategy.prepare_evaluation()) is not None:
+            if (phase := strategy.prepare_evaluation()) is not None and phase.updates:
                 self._trial_weights = self._phases.try_out(phase)
 
     def _as_evaluated(self, function: Callable[..., T], *arguments: Any) -> T:

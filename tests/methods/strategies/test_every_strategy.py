@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
 
-from sequoia_like import UserError
+from sequoia_like import Config, UserError
 from sequoia_like.methods import catalogue, make_method
 from sequoia_like.settings import SETTINGS
 from tests.support.crashes import assert_resumes_exactly
@@ -161,3 +162,14 @@ def test_combinations_that_cannot_work_are_refused_at_once(method, cause):
 def test_mixed_precision(method):
     options = {"trainer_options": {"precision": "bf16-mixed"}, "learning_rate": 0.02}
     assert run(tiny("task_incremental_sl"), method, 3, **options).results.objective > 0.9
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", [*NAMES, "ncm", "slda", "ranpac"])
+def test_on_a_gpu_it_scores_as_on_the_cpu(name):
+    setting = tiny("task_incremental_sl", dataset=uneven(), increment=[4, 3], nb_tasks=None)
+    options = options_for(name, setting, 2) if name in NAMES else {}
+    cpu, gpu = (
+        trained(setting, name, Config(device=d), **options).results for d in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(gpu.transfer_matrix, cpu.transfer_matrix, atol=0.1)
