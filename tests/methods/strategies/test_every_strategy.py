@@ -116,7 +116,7 @@ def test_it_resumes_to_the_bit(method, setting, tmp_path):
     )
     options = options_for(method, made, epochs=2)
     # An attempt must outlast a phase, which has no checkpoints.
-    crash_at = 3 if method == "gdumb" else 7 if is_sl else 5
+    crash_at = 3 if method == "gdumb" else 7 if is_sl and method == "packnet" else 5
     assert_resumes_exactly(
         tmp_path, made, method, crash_at, options, checkpoint_every=2 if is_sl else 28
     )
@@ -161,6 +161,8 @@ def test_combinations_that_cannot_work_are_refused_at_once(method, cause):
 )
 def test_mixed_precision(method):
     options = {"trainer_options": {"precision": "bf16-mixed"}, "learning_rate": 0.02}
+    # Twelve units are too few for hat to share out, at any precision.
+    options["hidden"] = [64, 64]
     assert run(tiny("task_incremental_sl"), method, 3, **options).results.objective > 0.9
 
 
