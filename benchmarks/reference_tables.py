@@ -42,7 +42,7 @@ MNIST = [
     _mnist("class", "baseline", 19.8),
     _mnist("class", "ewc", 19.7, seeds=3),
     _mnist("class", "er", 88.1),
-    _mnist("class", "agem", 66.2, varies=True, seeds=3),
+    _mnist("class", "agem", 66.2, varies=True, seeds=8),
     Cell(
         ("class", "`agem`, draws of 256"),
         "--preset split_mnist_class --method agem --agem.replay_batch_size 256",
@@ -84,7 +84,7 @@ PEERS = {
     Cell((f"`{name}`",), f"{_FASHION} {name} --{name}.buffer_size {PEER_BUFFER}", seeds=10): _SHARED
     | options
     for name, options in {
-        "derpp": {"strategy": "DER", "learning_rate": 0.1, "alpha": 0.1, "beta": 1},
+        "derpp": {"strategy": "DER", "learning_rate": 0.07, "alpha": 0.1, "beta": 2},
         "er_ace": {"strategy": "ER_ACE", "learning_rate": 0.2},
     }.items()
 }

@@ -10,6 +10,7 @@ from sequoia_like.core.options import CheckedOptions, Count, Index
 
 _DEPENDS_ON = {
     "eval_subset": "eval_every",
+    "reference_runs": "eval_every",
     "checkpoint_every": "output_dir",
     "resume": "output_dir",
     "tensorboard": "output_dir",
@@ -38,6 +39,8 @@ class Config(CheckedOptions):
     eval_every: Count | None = None
     # Samples or episodes per task in the evaluations that eval_every adds. Unset: all.
     eval_subset: Count | None = None
+    # In RL, also train on each task from scratch, for forward_transfer_auc. It needs score_bounds.
+    reference_runs: bool = False
     # Add a checkpoint every so many steps. There is always one at each task's end.
     checkpoint_every: Count | None = None
     # Go on from the last checkpoint in output_dir, if there is one.

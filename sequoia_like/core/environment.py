@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import gymnasium as gym
 from gymnasium.spaces import Space
 from torch import Tensor
 
 from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.errors import ProtocolError
 from sequoia_like.core.loss import Loss
 
 
@@ -46,6 +48,28 @@ class Environment(ABC):
     @abstractmethod
     def log_image(self, name: str, image: Tensor) -> None:
         """Send an image, channels first and from 0 to 1, to the loggers that take images."""
+
+    def as_gymnasium(self, lane: int = 0) -> gym.Env[Any, Any]:
+        """One lane of an RL `train_env`. A step past the budget raises `BudgetExhausted`.
+
+        `info["task_label"]` has the task, where the setting shows it.
+        """
+        raise ProtocolError("Only the train_env of an RL setting has a Gymnasium view.")
+
+    def split(self, count: int) -> list["Environment"]:
+        """Picklable handles, each on an equal part of the lanes of an RL `train_env`.
+
+        Any process on this machine can step one. All draw on the one budget and schedule.
+        """
+        raise ProtocolError("Only the train_env of an RL setting can be split.")
+
+    @property
+    def lock(self) -> Any:
+        """While a method holds it, no handle steps and no evaluation starts."""
+        raise ProtocolError("Only an environment that can be split has a lock.")
+
+    def allow_checkpoint(self) -> None:
+        """Say that the method's state is whole. Iterating says so too; handles and views do not."""
 
     def __bool__(self) -> bool:
         return True

@@ -25,6 +25,10 @@ class TrainingDiverged(RuntimeError):
     """A loss or a prediction is no longer finite."""
 
 
+class WorkerFailed(RuntimeError):
+    """A worker process died or raised an exception."""
+
+
 class SequoiaWarning(UserWarning):
     """The run goes on, but its numbers may not mean what the user expects."""
 

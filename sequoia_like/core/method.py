@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -34,6 +35,8 @@ class Method(Configurable, ABC):
     target_setting: ClassVar[type | tuple[type, ...] | None] = None
     # The kinds of action space that the method can act in; None for any.
     action_spaces: ClassVar[tuple[type, ...] | None] = None
+    # False if its `state_dict` holds enough only between two fits.
+    resumes_within_fit: ClassVar[bool] = True
     # False while the method is being evaluated.
     training: bool = True
 
@@ -60,6 +63,10 @@ class Method(Configurable, ABC):
 
     def prepare_evaluation(self) -> None:
         """Build predictors before an evaluation, without touching training state."""
+
+    def from_scratch(self) -> Method:
+        """What `reference_runs` trains on each task alone. It is asked before `configure`."""
+        return copy.deepcopy(self)
 
     def named_probes(self) -> Mapping[str, Callable[..., Any]]:
         """The probes that `Config.probes` can ask of this method by name."""

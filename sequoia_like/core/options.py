@@ -33,6 +33,7 @@ Index = Annotated[int, Check(lambda value: value >= 0, "a whole number, 0 or mor
 Positive = Annotated[float, Check(lambda value: value > 0, "a number above 0")]
 NonNegative = Annotated[float, Check(lambda value: value >= 0, "a number, 0 or more")]
 Fraction = Annotated[float, Check(lambda value: 0 <= value <= 1, "a number from 0 to 1")]
+Share = Annotated[float, Check(lambda value: 0 < value <= 1, "above 0 and at most 1")]
 ShareBelowOne = Annotated[float, Check(lambda value: 0 <= value < 1, "at least 0 and below 1")]
 AtLeastOne = Annotated[float, Check(lambda value: value >= 1, "a number, 1 or more")]
 

@@ -14,7 +14,12 @@ from sequoia_like.core.errors import UserError
 from sequoia_like.core.files import atomic_write
 from sequoia_like.core.options import option_values
 from sequoia_like.core.plain import to_plain
-from sequoia_like.core.transfer import CurvePoint, curve_metrics, matrix_metrics
+from sequoia_like.core.transfer import (
+    CurvePoint,
+    curve_metrics,
+    forward_transfer_auc,
+    matrix_metrics,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,6 +52,9 @@ class Results:
     curve: list[CurvePoint] = field(default_factory=list)
     # The step at which each row was evaluated.
     row_steps: list[int] = field(default_factory=list)
+    # With `reference_runs`: each task's area under the curve, in its first visit and from scratch.
+    auc: list[float] = field(default_factory=list)
+    reference_auc: list[float] = field(default_factory=list)
     # What sets each task apart: its classes, its angle, its physics.
     tasks: list[dict[str, Any]] = field(default_factory=list)
     # `labels[k]` is the original label of the class that the method knows as k.
@@ -85,6 +93,7 @@ class Results:
             **matrix_metrics(
                 self.transfer_matrix, self.initial_scores, first_rows, self.lower_is_better
             ),
+            "forward_transfer_auc": forward_transfer_auc(self.auc, self.reference_auc),
             "online": self.online,
             **curve_metrics(self.curve, first_rows, self.lower_is_better),
             **success,
@@ -94,6 +103,7 @@ class Results:
     forgetting = _metric("forgetting")
     backward_transfer = _metric("backward_transfer")
     forward_transfer = _metric("forward_transfer")
+    forward_transfer_auc = _metric("forward_transfer_auc")
     anytime = _metric("anytime")
     min_accuracy = _metric("min_accuracy")
 

@@ -54,3 +54,18 @@ def curve_metrics(
         "anytime": _mean(seen_means),
         "min_accuracy": _mean([worst(scores) for scores in later_scores if scores]),
     }
+
+
+def area_under_curve(
+    steps: Sequence[int], scores: Sequence[float], bounds: Sequence[float]
+) -> float:
+    """The mean over time of the score, scaled to the bounds and clipped to them."""
+    low, high = bounds
+    scaled = np.clip((np.asarray(scores) - low) / (high - low), 0, 1)
+    return float(np.average((scaled[:-1] + scaled[1:]) / 2, weights=np.diff(steps)))
+
+
+def forward_transfer_auc(areas: Sequence[float], references: Sequence[float]) -> float | None:
+    """Wołczyk et al. (2021). A task whose reference is perfect throughout is left out."""
+    pairs = zip(areas, references, strict=True)
+    return _mean([(own - reference) / (1 - reference) for own, reference in pairs if reference < 1])

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         ClassificationHead as ClassificationHead,
     )
     from sequoia_like.methods.baseline.heads.policy import PolicyHead as PolicyHead
+    from sequoia_like.methods.baseline.heads.ppo import PPOHead as PPOHead
     from sequoia_like.methods.baseline.heads.regression import RegressionHead as RegressionHead
     from sequoia_like.methods.baseline.method import BaselineMethod as BaselineMethod
     from sequoia_like.methods.baseline.model import BaselineModel as BaselineModel
@@ -31,6 +32,7 @@ __all__, __getattr__ = lazy_exports(
         "baseline.heads.base": ["OutputHead"],
         "baseline.heads.classification": ["ClassificationHead"],
         "baseline.heads.policy": ["PolicyHead"],
+        "baseline.heads.ppo": ["PPOHead"],
         "baseline.heads.regression": ["RegressionHead"],
         "baseline.method": ["BaselineMethod"],
         "baseline.model": ["BaselineModel"],

@@ -16,7 +16,7 @@ class BuiltIn:
     needs: Needs = field(default_factory=Needs)
 
 
-_SL = Needs("sl")
+_SL, _RL = Needs("sl"), Needs("rl")
 _CLASSES = Needs("sl", classes=True)
 _TASKS = Needs(boundaries=True, test_task_labels=True)
 
@@ -25,11 +25,33 @@ METHODS = {
         "baseline.method:BaselineMethod",
         "Fine-tuning: an encoder and the head that suits the setting.",
     ),
-    "reinforce": BuiltIn(
-        "baseline.method:Reinforce", "The baseline with a REINFORCE head.", Needs("rl")
+    "reinforce": BuiltIn("baseline.method:Reinforce", "The baseline with a REINFORCE head.", _RL),
+    "a2c": BuiltIn("baseline.method:A2C", "The baseline with an advantage actor-critic head.", _RL),
+    "ppo": BuiltIn(
+        "baseline.method:PPO", "The baseline with a proximal policy optimisation head.", _RL
     ),
-    "a2c": BuiltIn(
-        "baseline.method:A2C", "The baseline with an advantage actor-critic head.", Needs("rl")
+    "trpo": BuiltIn("agents.trpo:TRPO", "Trust region policy optimisation.", _RL),
+    "a3c": BuiltIn(
+        "agents.a3c:A3C",
+        "Advantage actor-critic in worker processes that train one shared model.",
+        _RL,
+    ),
+    "acer": BuiltIn(
+        "agents.acer:ACER",
+        "Actor-critic with Retrace, replay and a trust region, for discrete actions.",
+        _RL,
+    ),
+    "dqn": BuiltIn("agents.dqn:DQN", "Double deep Q-learning, for discrete actions.", _RL),
+    "ddpg": BuiltIn(
+        "agents.td3:DDPG", "Deep deterministic policy gradient, for continuous actions.", _RL
+    ),
+    "td3": BuiltIn(
+        "agents.td3:TD3", "DDPG with twin critics, a smoothed target and a delayed actor.", _RL
+    ),
+    "sac": BuiltIn(
+        "agents.sac:SAC",
+        "Soft actor-critic with a learned temperature, for continuous or discrete actions.",
+        _RL,
     ),
     "ncm": BuiltIn("closed_form.ncm:NCM", "The nearest class mean, on fixed features.", _CLASSES),
     "slda": BuiltIn(
@@ -42,6 +64,12 @@ METHODS = {
         "Ridge regression on a random projection of fixed features.",
         _SL,
     ),
+    **{
+        f"sb3.{name.lower()}": BuiltIn(
+            f"adapters.sb3:SB3{name}", f"Stable-Baselines3's {name}.", _RL
+        )
+        for name in ("PPO", "A2C", "DQN", "SAC", "TD3")
+    },
     "random": BuiltIn("chance:RandomMethod", "Chance level: random actions, and no learning."),
 }
 
@@ -93,6 +121,11 @@ STRATEGIES = {
         "strategies.icarl:ICaRL",
         "iCaRL: distillation, herded exemplars, and the nearest class mean.",
         Needs("sl", boundaries=True, classes=True),
+    ),
+    "clone": BuiltIn(
+        "strategies.clone:Clone",
+        "Keep the policy near what it was, on stored observations of old tasks.",
+        _RL,
     ),
     "packnet": BuiltIn(
         "strategies.packnet:PackNet",

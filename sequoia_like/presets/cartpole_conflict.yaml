@@ -6,6 +6,7 @@ shift: permute
 nb_tasks: 3
 train_steps_per_task: 250000
 num_envs: 32
+score_bounds: [0, 500]
 
 # Tuned on validation episodes, with seeds 10 and up.
 methods:

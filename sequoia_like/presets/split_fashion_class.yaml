@@ -18,17 +18,18 @@ methods:
     er: {buffer_size: 500, replay_batch_size: 128}
   derpp:
     batch_size: 32
-    learning_rate: 0.1
+    learning_rate: 0.07
     lr_schedule: linear
-    derpp: {buffer_size: 500, alpha: 0.1, beta: 1, buffer: balanced, fill: task_end}
+    derpp: {buffer_size: 500, alpha: 0.1, beta: 2, buffer: balanced, fill: task_end}
   er_ace:
     batch_size: 32
-    learning_rate: 0.1
+    learning_rate: 0.15
     lr_schedule: linear
     er_ace: {buffer_size: 500, buffer: balanced}
   gem:
     batch_size: 32
     learning_rate: 0.1
+    lr_schedule: linear
     gem: {buffer_size: 500}
   agem:
     batch_size: 32

@@ -1,6 +1,7 @@
 """The one boundary between a method and its data."""
 
 import copy
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor
 from sequoia_like.core.batch import Observations, Rewards
 from sequoia_like.core.config import Config
 from sequoia_like.core.environment import Environment
-from sequoia_like.core.errors import BudgetExhausted, ProtocolError
+from sequoia_like.core.errors import BudgetExhausted, ProtocolError, UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.seeding import derive_seed
 from sequoia_like.core.state import Stateful
@@ -19,7 +20,9 @@ from sequoia_like.core.view import SettingView
 from sequoia_like.runs.runtime import resolve_device
 from sequoia_like.settings.actions import checked_actions
 from sequoia_like.settings.base import Setting
-from sequoia_like.settings.source import Stream, TaskSource
+from sequoia_like.settings.gym_view import GymnasiumView
+from sequoia_like.settings.handles import LaneServer
+from sequoia_like.settings.source import LaneStream, Stream, TaskSource
 
 
 def shown(observations: Observations, with_task_labels: bool) -> Observations:
@@ -69,7 +72,13 @@ class Gate(Stateful):
         self.stream = stream
         self.is_open = True
         self.log = log
-        self.before_request: Callable[[], None] = lambda: None
+        # It is told whether the method's state is whole, so that a checkpoint can be taken.
+        self.before_request: Callable[[bool], None] = lambda is_whole: None
+        self.seed = seed
+        self.lock = threading.RLock()
+        self.server: LaneServer | None = None
+        # Steps for which handles have been given observations, and which they have yet to take.
+        self._promised = 0
         # The method's own copies.
         self.spaces = [
             private_copy(space, seed) for space in (source.observation_space, source.action_space)
@@ -108,7 +117,9 @@ class Gate(Stateful):
             raise ProtocolError("Call send(actions) before asking for the next observations.")
         if self.stream.exhausted:
             return None
-        self.before_request()
+        if isinstance(self.stream, LaneStream) and not self._has_room(self.stream.batch_size):
+            return None
+        self.before_request(True)
         observations, rewards = self.stream.request()
         self._latest = shown(observations, self._with_task_labels)
         self._answer_due = rewards is None
@@ -123,8 +134,45 @@ class Gate(Stateful):
         self._latest, self._answer_due = None, False
         return self.stream.respond(checked)
 
+    @property
+    def lanes(self) -> LaneStream:
+        if not isinstance(self.stream, LaneStream):
+            raise ProtocolError("Only the train_env of an RL setting has lanes to step apart.")
+        return self.stream
+
+    def _has_room(self, steps: int) -> bool:
+        return self.stream.steps + self._promised + steps <= self.lanes.budget
+
+    def observe(self, lanes: slice) -> Observations:
+        return shown(self.lanes.request()[0], self._with_task_labels)[lanes]
+
+    def promise(self, steps: int) -> bool:
+        """Set steps aside for `step`, if the budget has them."""
+        if not self._has_room(steps):
+            return False
+        self.before_request(False)
+        self._promised += steps
+        return True
+
+    def take_back(self, steps: int) -> None:
+        self._promised -= steps
+
+    def step(self, lanes: slice, actions: Any) -> Rewards:
+        count = lanes.stop - lanes.start
+        self.take_back(count)
+        return self.lanes.respond_in(lanes, checked_actions(actions, count, self._action_space))
+
+    def raise_failure(self) -> None:
+        """What went wrong while a handle was served belongs to the run."""
+        if self.server is not None and self.server.failure is not None:
+            raise self.server.failure
+
     def close(self) -> None:
-        self.is_open = False
+        # A handle's step, or the evaluation that it brought on, may be under way.
+        with self.lock:
+            self.is_open = False
+        if self.server is not None:
+            self.server.close()
         self.stream.close()
 
 
@@ -165,3 +213,28 @@ class GuardedEnvironment(Environment):
 
     def log_image(self, name: str, image: Tensor) -> None:
         self._gate().log("log_image", name, image)
+
+    def as_gymnasium(self, lane: int = 0) -> GymnasiumView:
+        if not 0 <= lane < self._gate().lanes.batch_size:
+            raise UserError(f"There is no lane {lane}: num_envs is {self.batch_size}.")
+        return GymnasiumView(self._gate, lane)
+
+    def split(self, count: int) -> list[Environment]:
+        gate = self._gate()
+        if count < 1 or gate.lanes.batch_size % count:
+            raise UserError(f"The {self.batch_size} lanes (num_envs) make no {count} equal parts.")
+        if gate.server is not None:
+            raise ProtocolError("This environment has been split already.")
+        gate.server = LaneServer(gate)
+        return gate.server.handles(count)
+
+    @property
+    def lock(self) -> Any:
+        return self._gate().lock
+
+    def allow_checkpoint(self) -> None:
+        gate = self._gate()
+        with gate.lock:
+            gate.raise_failure()
+            if not gate.stream.exhausted:
+                gate.before_request(True)

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, closing, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from sequoia_like.settings.resolved import resolved_config
 from sequoia_like.settings.scoreboard import Scoreboard, scores_of
 from sequoia_like.settings.snapshots import Snapshots
 from sequoia_like.settings.source import Stream, TaskSource
+
+_KEPT_IN_REFERENCE_RUNS = ("seed", "device", "evaluate_on", "eval_every", "eval_subset", "progress")
 
 
 def run_protocol(setting: Setting, method: Method, config: Config) -> Results:
@@ -58,6 +61,13 @@ class _Run:
         self.interruption = Interruption(deferred=self.snapshots.are_taken)
         if config.checkpoint_every is not None and not method.can_resume:
             raise UserError(f"checkpoint_every has no effect: {method.name} has no state_dict.")
+        if config.checkpoint_every is not None and not method.resumes_within_fit:
+            raise UserError(f"checkpoint_every has no effect: {method.name} saves between tasks.")
+        if config.reference_runs and (source.score_bounds is None or None in source.visits):
+            raise UserError(
+                "reference_runs needs an RL setting with score_bounds, and tasks in turn."
+            )
+        self.reference = method.from_scratch() if config.reference_runs else None
 
     def run(self) -> Results:
         method, config, directory = self.method, self.config, self.config.output_dir
@@ -102,7 +112,28 @@ class _Run:
             self._checkpoint(board.train_steps, {})
         if self.config.eval_every is not None and not board.curve:
             warn(f"eval_every added no point: training took only {board.train_steps} steps.")
+        if self.reference is not None:
+            self._measure_areas(self.reference)
         self.method.training = False
+
+    def _measure_areas(self, reference: Method) -> None:
+        board, source, bounds = self.board, self.source, self.source.score_bounds
+        assert bounds is not None
+        config = Config(**{name: getattr(self.config, name) for name in _KEPT_IN_REFERENCE_RUNS})
+        tasks = range(source.nb_tasks)
+        board.auc = [board.area(source.visits.index(task), task, bounds) for task in tasks]
+        for task in tasks[len(board.reference_auc) :]:
+            self.interruption.stop_if_pending()
+            run = _Run(self.setting, source.only(task), reference, config)
+            run.interruption, run.tracking = self.interruption, Tracking(config, {}, "", 0, 0)
+            with seeded_globals(derive_seed(config.seed, "globals"), self.view.device):
+                reference.training = True
+                reference.configure(run.view)
+                run._train()
+            board.reference_auc.append(run.board.area(0, task, bounds))
+            # The reference's time is not the method's.
+            self._clock = time.perf_counter()
+            self._checkpoint(board.train_steps, {})
 
     def _fit(self, fit: int) -> None:
         source, board, told = self.source, self.board, self.assumptions.boundaries_told
@@ -123,7 +154,8 @@ class _Run:
                 seed = derive_seed(self.config.seed, f"{name} spaces", fit)
                 gates[name] = Gate(each, source, self.assumptions.train_task_labels, seed, log)
                 envs[name] = GuardedEnvironment(stack.enter_context(closing(gates[name])))
-            gates["train"].before_request = lambda: self._before_request(gates, report)
+            gates["train"].before_request = partial(self._before_request, gates, report)
+            self._takes_checkpoints_in_fit, self._rows_saved = False, len(board.rows)
             if not self.snapshots.restore_fit(gates) and told:
                 self.method.on_task_switch(task)
             try:
@@ -134,6 +166,8 @@ class _Run:
                 # `next(iterator)` past the end is stepping past the budget too.
                 if not stream.exhausted:
                     raise
+            finally:
+                gates["train"].raise_failure()
         rows_due = fit + 1 if told else len(source.visits)
         if stream.steps and not stream.exhausted and len(board.rows) < rows_due - 1:
             warn(
@@ -146,22 +180,30 @@ class _Run:
         board.valid_steps += streams["valid"].steps if "valid" in streams else 0
         board.online += [] if stream.online is None else [stream.online]
 
-    def _before_request(self, gates: dict[str, Gate], report: Reporter) -> None:
-        """The method has dealt with all that it was given, so its state is whole here."""
-        stream, rows = gates["train"].stream, len(self.board.rows)
+    def _before_request(self, gates: dict[str, Gate], report: Reporter, is_whole: bool) -> None:
+        """`is_whole` says that the method has dealt with all that it was given."""
+        stream = gates["train"].stream
         step, every = self.board.train_steps + stream.steps, self.config.checkpoint_every
         self.snapshots.restore_generators()
         report(stream.passes, stream.position + 1)
         self._evaluate_what_is_due(stream, rows_due=stream.boundaries_passed())
         is_stopping = self.interruption.pending is not None
+        is_whole &= self.method.resumes_within_fit
+        self._takes_checkpoints_in_fit |= is_whole
+        if not is_whole:
+            # There is no point in waiting for a checkpoint that will not come.
+            if not self._takes_checkpoints_in_fit:
+                self.interruption.stop_if_pending()
+            return
         is_due = every is not None and step // every > self.snapshots.step // every
-        if stream.steps and (is_due or is_stopping or len(self.board.rows) > rows):
+        if stream.steps and (is_due or is_stopping or len(self.board.rows) > self._rows_saved):
             self._checkpoint(step, gates)
         if is_stopping:
             self.interruption.stop_if_pending()
 
     def _checkpoint(self, step: int, gates: dict[str, Gate]) -> None:
         self._count_time("train")
+        self._rows_saved = len(self.board.rows)
         self.tracking.save()
         self.snapshots.take(step, gates, self.tracking.rows)
 

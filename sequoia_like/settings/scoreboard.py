@@ -1,12 +1,14 @@
 """Everything that a run has measured so far."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from sequoia_like.core.errors import UserError
 from sequoia_like.core.metrics import EpisodeMetrics, Metrics
 from sequoia_like.core.state import Stateful
-from sequoia_like.core.transfer import CurvePoint
+from sequoia_like.core.transfer import CurvePoint, area_under_curve
 
 
 def scores_of(metrics: list[Metrics]) -> list[float]:
@@ -25,6 +27,8 @@ class Scoreboard(Stateful):
         "train_steps",
         "valid_steps",
         "seconds",
+        "auc",
+        "reference_auc",
     )
 
     def __init__(self) -> None:
@@ -38,6 +42,19 @@ class Scoreboard(Stateful):
         self.online: list[Metrics] = []
         self.fits = self.train_steps = self.valid_steps = 0
         self.seconds = {"train": 0.0, "eval": 0.0}
+        self.auc: list[float] = []
+        self.reference_auc: list[float] = []
+
+    def area(self, row: int, task: int, bounds: Sequence[float]) -> float:
+        """Under one task's scores, from the evaluation before a visit to the one after it."""
+        start, stop = [0, *self.row_steps][row : row + 2]
+        if start == stop:
+            raise UserError("forward_transfer_auc is undefined: a task got no steps.")
+        before, after = (
+            metrics[task].objective for metrics in [self.initial, *self.rows][row : row + 2]
+        )
+        between = {p["step"]: p["scores"][task] for p in self.curve if start < p["step"] < stop}
+        return area_under_curve([start, *between, stop], [before, *between.values(), after], bounds)
 
     def result_fields(self) -> dict[str, Any]:
         online = sum(self.online[1:], self.online[0]).objective if self.online else np.nan
@@ -54,4 +71,6 @@ class Scoreboard(Stateful):
             "row_steps": self.row_steps,
             "probes": self.probes,
             "seconds": self.seconds,
+            "auc": self.auc,
+            "reference_auc": self.reference_auc,
         }

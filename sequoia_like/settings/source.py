@@ -60,6 +60,20 @@ class Stream(Stateful, ABC):
         """Release what the stream holds."""
 
 
+class LaneStream(Stream):
+    """A stream whose rows are lanes that can also be stepped apart."""
+
+    budget: int
+
+    @abstractmethod
+    def respond_in(self, lanes: slice, actions: Tensor) -> Rewards:
+        """Like `respond`, with actions and rewards for these lanes alone."""
+
+    @abstractmethod
+    def restart(self, lane: int, seed: int) -> None:
+        """Give up the lane's episode for one that follows from `seed` and the schedule."""
+
+
 class TaskSource(ABC):
     """The tasks of one run."""
 
@@ -75,6 +89,8 @@ class TaskSource(ABC):
     task_classes: tuple[tuple[int, ...], ...] | None = None
     labels: list[Any] | None = None
     features: list[dict[str, Any]] | None = None
+    # The worst and the best score, where the setting has been told them.
+    score_bounds: tuple[float, ...] | None = None
     # The values chosen for the setting's fields that were left unset.
     resolved_options: dict[str, Any]
 
@@ -93,6 +109,10 @@ class TaskSource(ABC):
     @abstractmethod
     def describe_tasks(self) -> list[dict[str, Any]]:
         """What sets each task apart, for the results."""
+
+    def only(self, task: int) -> "TaskSource":
+        """The same tasks, of which only this one is trained, once. It needs `score_bounds`."""
+        raise NotImplementedError
 
     def checksum(self) -> int | None:
         """Changes if the data does, so that a run is not resumed on other data."""

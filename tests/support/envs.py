@@ -59,3 +59,35 @@ class Bandit(OneState):
         assert self.action_space.contains(action)
         error = abs(float(np.squeeze(action)) - self.best)
         return np.ones(1, dtype=np.float32), -error, True, False, {"is_success": error < 0.5}
+
+
+class Cue(gym.Env):
+    """Shows a sign, and pays 1 for the matching action `delay` blank steps later."""
+
+    observation_space = Box(-1, 1, (2,))
+
+    def __init__(self, delay=0, continuous=False, flipped=False, offset=0.0):
+        self._delay, self._flipped, self._offset = delay, flipped, offset
+        self.action_space = Box(2, 6, (1,)) if continuous else Discrete(2)
+
+    def _observation(self, sign):
+        return np.array([sign, self._time == self._delay], dtype=np.float32) + self._offset
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self._sign, self._time = self.np_random.choice([-1, 1]), 0
+        return self._observation(self._sign), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        is_high = float(np.squeeze(action)) > (4 if self.action_space.shape else 0.5)
+        is_last, self._time = self._time == self._delay, self._time + 1
+        is_right = is_high == ((self._sign > 0) != self._flipped)
+        return self._observation(0), float(is_last and is_right), is_last, False, {}
+
+
+class Steady(OneState):
+    """`OneState` with either kind of action."""
+
+    def __init__(self, continuous):
+        self.action_space = Box(-1, 1, (1,)) if continuous else Discrete(2)

@@ -22,12 +22,15 @@ from sequoia_like.methods.baseline.heads.a2c import A2CHead
 from sequoia_like.methods.baseline.heads.base import HeadSpec, OutputHead
 from sequoia_like.methods.baseline.heads.classification import ClassificationHead
 from sequoia_like.methods.baseline.heads.policy import PolicyHead
+from sequoia_like.methods.baseline.heads.ppo import PPOHead
 from sequoia_like.methods.baseline.heads.regression import RegressionHead
 from sequoia_like.methods.baseline.inference import TaskInference
 from sequoia_like.methods.baseline.model import BaselineModel
+from sequoia_like.methods.baseline.normaliser import Normaliser
 from sequoia_like.methods.driver.cuts import Cut
 from sequoia_like.methods.driver.method import DrivenMethod
 from sequoia_like.methods.driver.options import DriverOptions
+from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.strategy import Strategy
 from sequoia_like.methods.encoders.layers import initialise_orthogonally
 from sequoia_like.methods.encoders.making import (
@@ -38,6 +41,7 @@ from sequoia_like.methods.encoders.making import (
     output_size,
     unused_encoder_options,
 )
+from sequoia_like.methods.encoders.recurrent import RecurrentEncoder
 from sequoia_like.settings import ContinualRLSetting
 
 HEADS: dict[str, type[OutputHead]] = {
@@ -45,6 +49,7 @@ HEADS: dict[str, type[OutputHead]] = {
     "regression": RegressionHead,
     "policy": PolicyHead,
     "a2c": A2CHead,
+    "ppo": PPOHead,
 }
 _USUAL_HEADS = {"sl": ["classification", "regression"], "rl": ["a2c"], None: list(HEADS)}
 
@@ -67,7 +72,7 @@ class BaselineMethod(DrivenMethod):
         hidden: tuple[Count, ...] = DEFAULT_HIDDEN
         # The nonlinearity of the mlp encoder and of the heads' hidden layers.
         activation: Literal["relu", "tanh", "gelu"] = "relu"
-        # classification, regression, policy, a2c, or module:Class. Unset: the setting decides.
+        # classification, regression, policy, a2c, ppo, or module:Class. Unset: by the setting.
         output_head: str | type | None = None
         # A head for each task. Unset: on where test data has task labels.
         multihead: bool | None = None
@@ -75,12 +80,15 @@ class BaselineMethod(DrivenMethod):
         task_inference: str | Callable[..., Any] | None = None
         # Evaluate a policy by its most likely actions. If false, by samples.
         deterministic_evaluation: bool = True
+        # In RL, standardise observations by running statistics: per task where labels are given.
+        normalize_observations: bool = False
 
-    action_spaces = (Discrete, Box)
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
     model_class: ClassVar[type[BaselineModel]] = BaselineModel
     # The head of a subclass that stands for one algorithm.
-    fixed_head: ClassVar[str | None] = None
+    fixed_head: ClassVar[str | type[OutputHead] | None] = None
     model: BaselineModel
+    head_hparams: Any
 
     def __init__(
         self, hparams: Any = None, *, strategies: Sequence[Strategy] = (), **options: Any
@@ -157,7 +165,7 @@ class BaselineMethod(DrivenMethod):
         self._build_options(self.without_unused(unused))
         options = self.hparams
         options.multihead = multihead
-        if options.output_head is None:
+        if options.output_head is None and not isinstance(self.fixed_head, type):
             options.output_head = next(
                 name for name, head in HEADS.items() if head is self.head_class
             )
@@ -176,20 +184,21 @@ class BaselineMethod(DrivenMethod):
             name: f"with {self.head_class.__name__}" for name in self.given if name not in known
         }
         unused |= self.head_class.unused_options(self.head_hparams, multihead)
+        if self.head_class.routine is not Routine:
+            unused["updates_per_batch"] = f"with {self.head_class.__name__}, which sets its own"
         if self.fixed_head is not None:
-            unused["output_head"] = f"in {type(self).name}, which is the baseline with a fixed head"
+            unused["output_head"] = f"in {type(self).name}, whose head is fixed"
         unused |= unused_encoder_options(self.hparams, self._why_no_cache(setting))
         if self.hparams.encoder != "mlp":
             unused["hidden"] = "unless the encoder is mlp"
-            has_own_critic = getattr(self.head_hparams, "critic", None) == "separate"
-            if not getattr(self.head_hparams, "hidden_layers", 0) and not has_own_critic:
+            if not self.head_class.uses_activation(self.head_hparams):
                 unused["activation"] = "without the mlp encoder or hidden_layers"
         if not multihead or setting.assumptions.test_task_labels:
             unused["task_inference"] = (
                 "where test data has task labels" if multihead else "without multihead"
             )
         if setting.assumptions.kind == "sl":
-            unused["deterministic_evaluation"] = "in SL"
+            unused["deterministic_evaluation"] = unused["normalize_observations"] = "in SL"
         return unused
 
     def _why_no_cache(self, setting: SettingView) -> str | None:
@@ -208,11 +217,24 @@ class BaselineMethod(DrivenMethod):
         size = output_size(encoder, space)
         if options.freeze_encoder:
             encoder = freeze(encoder, options, is_cached="feature_cache" not in self._unused)
+        is_recurrent = getattr(self.head_hparams, "recurrent", False)
+        memory_size = self.head_hparams.memory_size if is_recurrent else 0
+        if is_recurrent:
+            encoder, size = RecurrentEncoder(encoder, size, memory_size), memory_size
         classes_of_head: Sequence[tuple[int, ...] | None] = [None]
         if options.multihead:
             classes_of_head = setting.task_classes or [None] * setting.nb_tasks
         specs = [
-            HeadSpec(size, space, setting.action_space, options.activation, classes, mlp_hidden)
+            HeadSpec(
+                size,
+                space,
+                setting.action_space,
+                options.activation,
+                classes,
+                mlp_hidden,
+                memory_size,
+                encoder,
+            )
             for classes in classes_of_head
         ]
         inference = (
@@ -220,9 +242,16 @@ class BaselineMethod(DrivenMethod):
             if options.task_inference is None
             else TaskInference(options.task_inference, len(specs), size)
         )
-        return self.model_class(
-            encoder, [self.head_class(spec, self.head_hparams) for spec in specs], inference
-        )
+        heads = [self.head_class(spec, self.head_hparams) for spec in specs]
+        model = self.model_class(encoder, heads, inference)
+        model.memory_size = memory_size
+        if options.normalize_observations:
+            model.normaliser = Normaliser(space, len(heads) if inference is None else 1)
+        return model
+
+    def make_routine(self, setting: SettingView) -> Routine:
+        repeats = self.hparams.updates_per_batch
+        return self.head_class.routine(self.updater, setting, self.head_hparams, repeats)
 
     def make_cut(self, lanes: int) -> Cut:
         return self.model.heads[0].make_cut(lanes)
@@ -247,3 +276,9 @@ class A2C(BaselineMethod, target_setting=ContinualRLSetting, name="a2c"):
     """The baseline with an advantage actor-critic head."""
 
     fixed_head = "a2c"
+
+
+class PPO(BaselineMethod, target_setting=ContinualRLSetting):
+    """The baseline with a proximal policy optimisation head."""
+
+    fixed_head = "ppo"

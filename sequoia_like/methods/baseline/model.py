@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sequoia_like.core.batch import ForwardPass, Inputs, Observations, map_tensors
+from sequoia_like.core.batch import ForwardPass, Inputs, Observations, Rewards, map_tensors
 from sequoia_like.core.distributions import Distribution
 from sequoia_like.core.loss import Loss
 from sequoia_like.methods.baseline.heads.base import OutputHead
 from sequoia_like.methods.baseline.inference import TaskInference
 from sequoia_like.methods.baseline.multihead import MultiHead, by_task, task_groups
+from sequoia_like.methods.baseline.normaliser import Normaliser
 from sequoia_like.methods.driver.learner import Encode, Learner, Network
 from sequoia_like.methods.driver.modes import sparing_batch_norm
-from sequoia_like.methods.driver.rows import Rollout, Rows, Targets
+from sequoia_like.methods.driver.rows import Rollout, Rows
 
 
 class BaselineModel(Learner):
@@ -31,18 +33,31 @@ class BaselineModel(Learner):
         self.encoder = encoder
         self.heads = MultiHead(heads)
         self.task_inference = task_inference
+        self.normaliser: Normaliser | None = None
+        # By focus. It is made on first use, when the strategies have added their modules.
+        self._idle_in: dict[str, list[nn.Parameter]] | None = None
+
+    def normalised(self, observations: Observations) -> Observations:
+        """What the encoder and the heads are given. Rows and forward passes stay raw."""
+        if self.normaliser is None:
+            return observations
+        return replace(observations, x=self.normaliser(observations.x, observations.task_labels))
 
     def forward(self, observations: Observations) -> ForwardPass:
-        representations = self.represent(observations)
+        seen = self.normalised(observations)
+        representations = self._represent(seen)
         if self.task_inference is not None:
             if observations.task_labels is None:
-                tasks = self.task_inference(self.heads, observations, representations)
-                observations = replace(observations, task_labels=tasks)
+                tasks = self.task_inference(self.heads, seen, representations)
+                observations, seen = (replace(o, task_labels=tasks) for o in (observations, seen))
             elif self.training:
                 self.task_inference.record(self.heads.groups(observations), representations)
-        return ForwardPass(observations, representations, self.heads(observations, representations))
+        return ForwardPass(observations, representations, self.heads(seen, representations))
 
     def represent(self, observations: Observations) -> Tensor:
+        return self._represent(self.normalised(observations))
+
+    def _represent(self, observations: Observations) -> Tensor:
         if not self.encoder_wrappers:
             return self._encode(observations.x)
         assert observations.task_labels is not None
@@ -59,6 +74,7 @@ class BaselineModel(Learner):
         return encode(x)
 
     def distribution(self, x: Inputs, task: int) -> Distribution:
+        x = x if self.normaliser is None else self.normaliser(x, task)
         representations = self._encode_task(task, x)
         labels = torch.full((len(representations),), task, device=representations.device)
         return self.heads.run_head(task, Observations(x, labels), representations).distribution
@@ -74,23 +90,51 @@ class BaselineModel(Learner):
     def head_distribution(self, forward_pass: ForwardPass, task: int) -> Distribution:
         observations, representations = forward_pass.observations, forward_pass.representations
         labels = torch.full((len(representations),), task, device=representations.device)
-        observations = replace(observations, task_labels=labels)
+        observations = self.normalised(replace(observations, task_labels=labels))
         return self.heads.run_head(task, observations, representations).distribution
 
     def every_output(self, observations: Observations) -> list[Tensor]:
-        inputs = observations, self.represent(observations)
+        inputs = self.normalised(observations), self.represent(observations)
         outputs = [head(*inputs).distribution.outputs() for head in self.heads]
-        return outputs + [head.value(*inputs) for head in self.heads if head.has_critic]
+        return outputs + [values for head in self.heads for values in head.critic_outputs(*inputs)]
 
     def observe(self, rows: Rows) -> None:
         self.heads.observe(rows.observations, rows.rewards)
         if self.task_inference is not None and rows.observations.task_labels is not None:
             self.task_inference.last.copy_(rows.observations.task_labels[-1])
 
-    def get_loss(self, forward_pass: ForwardPass, rows: Rows) -> Loss:
-        return self.heads.get_loss(forward_pass, rows.actions, rows.rewards)
+    def after_learning(self, rows: Rows) -> None:
+        # Not sooner, so that a rollout is learned from with the statistics that it was played with.
+        if self.normaliser is not None:
+            self.normaliser.add(rows.observations)
 
-    def targets(self, rollout: Rollout) -> Targets:
+    def _as_heads_see(self, forward_pass: ForwardPass) -> ForwardPass:
+        if self.normaliser is None:
+            return forward_pass
+        return replace(forward_pass, observations=self.normalised(forward_pass.observations))
+
+    def get_loss(self, forward_pass: ForwardPass, rows: Rows) -> Loss:
+        seen = self._as_heads_see(forward_pass)
+        return self.heads.get_loss(seen, rows.actions, rows.rewards, self.focus)
+
+    def diagnose(self, forward_pass: ForwardPass, rows: Rows) -> dict[str, Tensor]:
+        def of_head(task: int, *parts: Any) -> dict[str, Tensor]:
+            return self.heads[task].diagnose(*parts)
+
+        groups = self.heads.groups(forward_pass.observations)
+        by_row = by_task(groups, of_head, self._as_heads_see(forward_pass), rows.actions)
+        summary: dict[str, Tensor] = {}
+        for name, values in by_row.items():
+            if name in ("q", "value"):
+                summary |= {
+                    f"{name}_mean": values.mean(),
+                    f"{name}_variance": values.var(correction=0),
+                }
+            else:
+                summary[name] = values.mean()
+        return summary
+
+    def targets(self, rollout: Rollout) -> Rewards:
         if not self.heads[0].has_critic:
             return self.heads.targets(rollout)
         # A successor is valued by the head of the task in which its step was played.
@@ -100,9 +144,9 @@ class BaselineModel(Learner):
             rollout.observations,
             successors,
         )
-        values = (
-            self.heads.values(both, self.represent(both)).float().cpu().view(2, *rollout.used.shape)
-        )
+        seen = self.normalised(both)
+        values = self.heads.values(seen, self._represent(seen))
+        values = values.float().cpu().view(2, *rollout.used.shape)
         return self.heads.targets(replace(rollout, values=values[0], next_values=values[1]))
 
     def to_environment(self, sample: Tensor) -> Tensor:
@@ -119,8 +163,14 @@ class BaselineModel(Learner):
         actor = {*self.encoder.parameters(), *(p for h in heads for p in h.actor_parameters())}
         wanted = set() if network == "critic" else actor
         if network != "actor":
-            wanted = wanted | ({p for head in heads for p in head.parameters()} - actor)
+            wanted = wanted | {p for head in heads for p in head.critic_parameters()}
         return {name: p for name, p in self.named_parameters() if p in wanted and p.requires_grad}
 
     def take_idle_parameters(self) -> list[nn.Parameter]:
-        return self.heads.take_idle_parameters()
+        idle = self.heads.take_idle_parameters()
+        if self.focus == "both":
+            return idle
+        if self._idle_in is None:
+            critic = list(self.parameters_of("critic", trained=False).values())
+            self._idle_in = {"actor": critic, "critic": list({*self.parameters()} - {*critic})}
+        return idle + self._idle_in[self.focus]

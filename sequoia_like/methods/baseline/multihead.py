@@ -11,6 +11,7 @@ from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards,
 from sequoia_like.core.distributions import Prediction
 from sequoia_like.core.loss import Loss
 from sequoia_like.methods.baseline.heads.base import OutputHead
+from sequoia_like.methods.driver.learner import Network
 from sequoia_like.methods.driver.rows import Rollout, Targets
 
 T = TypeVar("T")
@@ -79,13 +80,21 @@ class MultiHead(nn.Module):
             self[task].observe(select(rewards, rows))
 
     def get_loss(
-        self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards
+        self,
+        forward_pass: ForwardPass,
+        actions: Actions | None,
+        rewards: Rewards,
+        focus: Network = "both",
     ) -> Loss:
         """Each head's loss, weighted by its share of the rows."""
         losses = []
         for task, rows in self.groups(forward_pass.observations):
             parts = select(forward_pass, rows), select(actions, rows), select(rewards, rows)
-            loss = self[task].get_loss(*parts)
+            loss = (
+                self[task].get_loss(*parts)
+                if focus == "both"
+                else self[task].loss_of(focus, *parts)
+            )
             losses.append(loss if rows is None else loss * (len(rows) / forward_pass.batch_size))
         return sum(losses[1:], losses[0])
 

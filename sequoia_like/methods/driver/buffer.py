@@ -16,7 +16,7 @@ class ReplayBuffer(Stateful):
 
     `reservoir` keeps each row seen with equal probability (Vitter, 1985). `balanced` keeps
     classes equally large where it can, and is a reservoir within each (Chrysakis and Moens, 2020);
-    `per_class` also bounds each class.
+    `per_class` also bounds each class. `latest` drops the oldest row.
     """
 
     saved = ("_storage", "_size", "_seen", "_slots_of_class", "_seen_of_class")
@@ -25,7 +25,7 @@ class ReplayBuffer(Stateful):
         self,
         capacity: int | None,
         generator: torch.Generator,
-        policy: Literal["reservoir", "balanced"] = "reservoir",
+        policy: Literal["reservoir", "balanced", "latest"] = "reservoir",
         per_class: int | None = None,
     ) -> None:
         if per_class is not None and policy != "balanced":
@@ -68,8 +68,17 @@ class ReplayBuffer(Stateful):
             )
         return self.rows[torch.tensor(list(chosen))]
 
+    def draw(self, count: int) -> Rows:
+        """`count` rows, with replacement."""
+        assert self._storage is not None
+        return self._storage[torch.randint(self._size, (count,), generator=self._generator)]
+
     def add(self, rows: Rows) -> None:
-        place = self._place_in_reservoir if self._policy == "reservoir" else self._place_balanced
+        place = {
+            "reservoir": self._place_in_reservoir,
+            "balanced": self._place_balanced,
+            "latest": self._place_in_ring,
+        }[self._policy]
         # Where two rows draw one slot, the later one wins, as if they had come one by one.
         row_of_slot = place(rows)
         self._seen += rows.batch_size
@@ -94,6 +103,9 @@ class ReplayBuffer(Stateful):
 
     def _uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self._generator, dtype=torch.float64)
+
+    def _place_in_ring(self, rows: Rows) -> dict[int, int]:
+        return {(self._seen + row) % self.capacity: row for row in range(rows.batch_size)}
 
     def _place_in_reservoir(self, rows: Rows) -> dict[int, int]:
         numbers = torch.arange(self._seen, self._seen + rows.batch_size)

@@ -1,21 +1,25 @@
 """Acting in an environment without a graph, and turning the steps into rows."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sequoia_like.core.batch import Actions, Observations, Rewards
+from sequoia_like.core.distributions import Distribution, Prediction, distribution_of
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.metrics import EpisodeMetrics, GradientUsageMetric, Metrics
 from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.cuts import Cut
 from sequoia_like.methods.driver.feeds import Feed, Portion
 from sequoia_like.methods.driver.learner import Learner
+from sequoia_like.methods.driver.memory import Memory
 from sequoia_like.methods.driver.modes import evaluating
-from sequoia_like.methods.driver.rows import Rollout, Rows
+from sequoia_like.methods.driver.rows import Rollout
 
 
 class EpisodeCounter(Stateful):
@@ -55,12 +59,18 @@ class EpisodeCounter(Stateful):
 class Collector(Feed):
     """Holds steps across updates for as long as the cut needs them."""
 
-    saved = ("_cut", "_length", "_steps", "_episodes", "usage")
+    saved = ("_cut", "_length", "_steps", "_episodes", "_memory", "usage")
+    usage: GradientUsageMetric
 
     def __init__(
-        self, env: Environment, learner: Learner, cut: Cut, generator: torch.Generator
+        self,
+        env: Environment,
+        learner: Learner,
+        cut: Cut,
+        explore: Callable[[Distribution], Tensor],
     ) -> None:
-        self._env, self._learner, self._cut, self._generator = env, learner, cut, generator
+        self._env, self._learner, self._cut, self._explore = env, learner, cut, explore
+        self._memory = Memory(learner.memory_size)
         self._batches, self._length = iter(env), len(env) - env.steps // env.batch_size
         self._steps: deque[tuple[Observations, Actions, Rewards]] = deque()
         self._episodes = EpisodeCounter(env.batch_size)
@@ -81,19 +91,29 @@ class Collector(Feed):
 
     @property
     def done(self) -> float:
-        return self._cut.now / self._length
+        return self._cut.now / self._length if self._length else 1.0
 
     def _act_until_due(self) -> None:
         learner, cut, is_due = self._learner, self._cut, False
         on_cpu = learner.device.type == "cpu"
         while not is_due and cut.now < self._length:
-            observations, _ = next(self._batches)
+            batch = next(self._batches, None)
+            if batch is None:
+                # Other workers have taken the rest of the budget.
+                self._length = cut.now
+                return
+            observations = self._memory.recall(batch[0])
             if self._is_resuming:
                 self._drop_broken_episodes(observations)
             forward_pass = learner(observations if on_cpu else observations.to(learner.device))
-            sample = forward_pass.actions.distribution.sample(self._generator)
+            # A Normal's deviation can be a view of a parameter.
+            policy = distribution_of(forward_pass).map(lambda part: part.to("cpu", copy=True))
+            sample = self._explore(policy)
             rewards = self._env.send(learner.to_environment(sample))
-            self._steps.append((observations, Actions(sample), rewards))
+            if learner.memory_size:
+                self._memory.keep(forward_pass.representations)
+                rewards = replace(rewards, next_x=self._memory.successor(rewards.next_x))
+            self._steps.append((observations, Prediction(sample, policy), rewards))
             is_due = cut.is_due(self._episodes.add(rewards))
             self._forget_old_steps()
 
@@ -105,6 +125,8 @@ class Collector(Feed):
         with evaluating(self._learner), torch.no_grad():
             with torch.inference_mode():
                 self._act_until_due()
+            if not self._steps:
+                return None
             observations, actions, rewards = zip(*self._steps, strict=True)
             cutting = self._cut.take(is_last=self.done == 1)
             self._forget_old_steps()
@@ -120,14 +142,12 @@ class Collector(Feed):
                 used,
             )
             targets = self._learner.targets(rollout)
-        # Lane by lane, so that each episode's rows lie together.
-        lanes, times = used.T.nonzero(as_tuple=True)
-        rows = Rows(rollout.observations, targets, rollout.actions)[times, lanes]
+        rows, continues = rollout.as_rows(targets)
         metrics: dict[str, Metrics] = {usage.name: usage}
         if (episodes := self._episodes.take()).n_episodes:
             metrics[episodes.name] = episodes
-        portion = Portion(rows, metrics=metrics)
+        portion = Portion(rows, metrics=metrics, continues=continues, rollout=rollout)
         if self._cut.backward_per_episode:
-            starts = rollout.episode_starts()[times, lanes].nonzero()[:, 0].tolist()
-            return replace(portion, sizes=np.diff([*starts, len(times)]).tolist())
+            starts = (~continues).nonzero()[:, 0].tolist()
+            return replace(portion, sizes=np.diff([*starts, len(continues)]).tolist())
         return portion

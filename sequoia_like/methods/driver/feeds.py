@@ -9,10 +9,11 @@ import torch
 
 from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.environment import Environment
-from sequoia_like.core.metrics import Metrics
+from sequoia_like.core.metrics import GradientUsageMetric, Metrics
 from sequoia_like.core.state import Stateful
-from sequoia_like.methods.driver.rows import Rows
+from sequoia_like.methods.driver.rows import Rollout, Rows
 from sequoia_like.methods.driver.strategy import Phase
+from sequoia_like.methods.driver.update import Computed
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,17 @@ class Portion:
     # See `Updater.update`.
     sizes: list[int] | None = None
     metrics: dict[str, Metrics] = field(default_factory=dict)
+    # In RL: marks each row that is the next step of the row before it, and where the rows are from.
+    continues: torch.Tensor | None = None
+    rollout: Rollout | None = None
+    computed: Computed | None = None
 
 
 class Feed(Stateful, ABC):
     # Portions in an epoch; None where that is not known beforehand.
     epoch_length: int | None = None
+    # In RL, what has become of the steps.
+    usage: GradientUsageMetric | None = None
 
     @abstractmethod
     def next_portion(self) -> Portion | None:
@@ -39,6 +46,9 @@ class Feed(Stateful, ABC):
     @abstractmethod
     def done(self) -> float:
         """The share of the data that has been given, from 0 to 1."""
+
+    def close(self) -> None:
+        """Release what the feed holds."""
 
 
 class SupervisedFeed(Feed):

@@ -1,6 +1,8 @@
 """One run of Lightning's Trainer: what happens in each of its steps."""
 
 import itertools
+import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,12 +10,13 @@ from typing import Any
 from pytorch_lightning import Trainer
 
 from sequoia_like.core.loss import Loss
+from sequoia_like.core.metrics import Metrics
 from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.feeds import Feed, Portion
 from sequoia_like.methods.driver.learner import Progress
+from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.trainer import run_trainer
-from sequoia_like.methods.driver.update import Updater
 from sequoia_like.methods.driver.validation import BestWeights
 
 
@@ -21,13 +24,12 @@ from sequoia_like.methods.driver.validation import BestWeights
 class Fitting(Stateful):
     """It is also the counter that the Trainer iterates: an epoch runs up to the next validation."""
 
-    saved = ("feed", "best", "_first_update", "_portions", "_done")
+    saved = ("feed", "best", "_first_update", "_portions", "_done", "_unlogged")
 
     trainer: Trainer
-    updater: Updater
+    routine: Routine
     feed: Feed
     log: Callable[[dict[str, float]], None]
-    updates_per_batch: int = 1
     max_updates: int | None = None
     # Takes the rows in place of the learner.
     divert: Callable[[Rows], None] | None = None
@@ -37,7 +39,10 @@ class Fitting(Stateful):
     best: BestWeights | None = None
 
     def __post_init__(self) -> None:
+        self.updater = self.routine.updater
         self._first_update = self.updater.updates
+        # The episodes and steps since the last entry in the log.
+        self._unlogged: dict[str, Metrics] = {}
         self._portions = 0
         # The share of training that lay behind after the last step.
         self._done = 0.0
@@ -82,7 +87,7 @@ class Fitting(Stateful):
             return Progress(self._done, self._done, None)
         position, batches = self._portions % length, length
         if self.max_updates is not None:
-            left = -(-self.max_updates // self.updates_per_batch) - self._portions
+            left = -(-self.max_updates // self.routine.repeats) - self._portions
             batches = min(length, position + left)
         return Progress(self._done, position / (batches - 1) if batches > 1 else 1.0, length)
 
@@ -93,6 +98,7 @@ class Fitting(Stateful):
             run_trainer(self.trainer, learner, self, self.validate is not None)
         finally:
             learner.fitting = None
+            self.feed.close()
         if self.best is not None:
             self.best.restore()
 
@@ -110,22 +116,29 @@ class Fitting(Stateful):
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         is_last = self.trainer.is_last_batch or self._done >= 1
         if every and (is_last or self.updater.updates // every > before // every):
-            self._log(loss)
+            self._log(Loss(loss.name, loss.loss, loss.losses, loss.metrics | self._unlogged))
+            self._unlogged = {}
+        if self.updater.diagnostics is not None and (values := self.updater.diagnostics.take()):
+            self._log_values(values)
         return {"loss": loss.loss, "losses": loss}
 
     def _learn(self, portion: Portion) -> Loss | None:
-        device, repeats = self.updater.learner.device, self.updates_per_batch
+        device = self.updater.learner.device
         if device.type != "cpu":
             portion = replace(portion, rows=portion.rows.to(device))
         if self.divert is not None:
             self.divert(portion.rows)
             self.after_portion(portion)
             return None
-        if self.max_updates is not None:
-            repeats = min(repeats, self.max_updates - self.updates)
-        for left in reversed(range(repeats)):
-            loss = self.updater.update(portion.rows, portion.sizes, portion.is_new and not left)
+        most = sys.maxsize if self.max_updates is None else self.max_updates - self.updates
+        last = deque(itertools.islice(self.routine.learn(portion, most), most), maxlen=1)
+        self.updater.learner.after_learning(portion.rows)
         self.after_portion(portion)
+        for name, metric in portion.metrics.items():
+            self._unlogged[name] = metric + self._unlogged.get(name, type(metric)())
+        if not last:
+            return None
+        [loss] = last
         return Loss(loss.name, loss.loss, loss.losses, loss.metrics | portion.metrics)
 
     def validation_step(self) -> None:
@@ -137,7 +150,9 @@ class Fitting(Stateful):
             self.trainer.should_stop = True
 
     def _log(self, loss: Loss) -> None:
-        values = loss.to_log_dict()
+        self._log_values(loss.to_log_dict())
+
+    def _log_values(self, values: dict[str, float]) -> None:
         self.log(values | {"updates": self.updater.updates})
         # Lightning's own step count starts again with each task, so its loggers are told directly.
         self.updater.learner.log_dict(values, logger=False, batch_size=1)

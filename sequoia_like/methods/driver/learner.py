@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,10 +12,10 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
-from sequoia_like.core.batch import ForwardPass, Inputs, Observations
+from sequoia_like.core.batch import ForwardPass, Inputs, Observations, Rewards
 from sequoia_like.core.distributions import Distribution
 from sequoia_like.core.loss import Loss
-from sequoia_like.methods.driver.rows import Rollout, Rows, Targets
+from sequoia_like.methods.driver.rows import Rollout, Rows
 
 if TYPE_CHECKING:
     from sequoia_like.methods.driver.fitting import Fitting
@@ -45,6 +46,10 @@ class Learner(LightningModule, ABC):
 
     # From inputs to representations, which all heads share.
     encoder: nn.Module
+    # The size of a recurrent learner's state, which is also its representation; else 0.
+    memory_size = 0
+    # What the current update trains. The other parameters count as idle.
+    focus: Network = "both"
 
     def __init__(self) -> None:
         super().__init__()
@@ -98,6 +103,21 @@ class Learner(LightningModule, ABC):
     def observe(self, rows: Rows) -> None:
         """See the incoming rows before they are trained on."""
 
+    def after_learning(self, rows: Rows) -> None:
+        """See the incoming rows when all updates on them have been made."""
+
+    @contextmanager
+    def focusing_on(self, network: Network) -> Iterator[None]:
+        self.focus = network
+        try:
+            yield
+        finally:
+            self.focus = "both"
+
+    def diagnose(self, forward_pass: ForwardPass, rows: Rows) -> dict[str, Tensor]:
+        """What `diagnostics_every` logs of this learner in particular."""
+        return {}
+
     def take_idle_parameters(self) -> list[nn.Parameter]:
         """The parameters of heads that have had no rows since the last call."""
         return []
@@ -110,8 +130,8 @@ class Learner(LightningModule, ABC):
         """The rows' labels, or in RL the actions taken, as samples of the distribution."""
         return rows.rewards.y if rows.actions is None else rows.actions.y_pred
 
-    def targets(self, rollout: Rollout) -> Targets:
-        """In RL, returns and advantages for the used steps of a rollout."""
+    def targets(self, rollout: Rollout) -> Rewards:
+        """In RL, what a rollout's rows get as rewards, such as returns and advantages."""
         raise NotImplementedError(f"{type(self).__name__} does not learn from rollouts.")
 
     @property
@@ -133,6 +153,10 @@ class Learner(LightningModule, ABC):
     def forget_moments(self, parameter: Tensor, where: Tensor) -> None:
         """Zero the optimiser's state for the marked entries. The mask is broadcast."""
         self._fitting.updater.optimisation.forget(parameter, where)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy for a worker takes no part in the fit.
+        return super().__getstate__() | {"fitting": None}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self._fitting.updater.optimisation.optimizer

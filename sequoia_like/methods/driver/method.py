@@ -1,5 +1,6 @@
 """The base of every method that trains a `Learner` with strategies."""
 
+import copy
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -26,11 +27,13 @@ from sequoia_like.methods.driver.cuts import Cut
 from sequoia_like.methods.driver.feeds import Feed, Portion, SupervisedFeed
 from sequoia_like.methods.driver.fitting import Fitting
 from sequoia_like.methods.driver.learner import Learner
+from sequoia_like.methods.driver.memory import Memory
 from sequoia_like.methods.driver.modes import evaluating, with_weights
 from sequoia_like.methods.driver.optimisation import Optimisation
 from sequoia_like.methods.driver.options import DEFAULT_EPOCHS, DriverOptions
 from sequoia_like.methods.driver.phases import Phases
 from sequoia_like.methods.driver.probes import PROBES
+from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.strategy import Phase, Strategy
 from sequoia_like.methods.driver.trainer import TrainerFactory
 from sequoia_like.methods.driver.unused import unused_driver_options
@@ -54,6 +57,7 @@ class DrivenMethod(Method, Stateful):
     saved = (
         "model",
         "updater",
+        "routine",
         "_acting_generator",
         "_totals",
         "_steps_seen",
@@ -82,6 +86,22 @@ class DrivenMethod(Method, Stateful):
     @abstractmethod
     def make_cut(self, lanes: int) -> Cut:
         """In RL, how steps are cut into updates."""
+
+    def make_routine(self, setting: SettingView) -> Routine:
+        return Routine(self.updater, setting, repeats=self.hparams.updates_per_batch)
+
+    def make_feed(self, env: Environment) -> Feed:
+        if self.setting.assumptions.kind == "sl":
+            return SupervisedFeed(env, self.hparams.max_epochs, self._predict_online)
+        explore = partial(self.routine.explore, generator=self._acting_generator)
+        return Collector(env, self.model, self.make_cut(env.batch_size), explore)
+
+    def from_scratch(self) -> "DrivenMethod":
+        plain = copy.copy(self)
+        plain.use_strategies([])
+        # What only has an effect across tasks has none in a run on one.
+        plain.optional = frozenset(plain.given)
+        return plain
 
     def unused_options(self, setting: SettingView) -> dict[str, str]:
         diverter = None if self._diverter is None else self._diverter.name
@@ -118,6 +138,9 @@ class DrivenMethod(Method, Stateful):
                 "This lr_schedule follows the validation loss, but nothing is validated."
             )
         self.updater = Updater(self.model, self.strategies, optimisation, options, setting)
+        self.routine = self.make_routine(setting)
+        # Apart from the collector's, so that evaluation leaves training alone.
+        self._playing_memory = Memory(self.model.memory_size)
         self._phases = Phases(self.updater, self._trainers, setting)
         # Weights that a phase made for the latest evaluation alone.
         self._trial_weights: Mapping[str, torch.Tensor] = {}
@@ -155,10 +178,11 @@ class DrivenMethod(Method, Stateful):
         if resumed is None:
             self._steps_seen = 0
             self.updater.optimisation.start_fit()
+            self.routine.start_fit()
         else:
             fitting.load_state_dict(resumed)
         fitting.run()
-        if isinstance(fitting.feed, Collector):
+        if fitting.feed.usage is not None:
             self._count_usage(fitting.feed.usage)
         if not fitting.updates and self._diverter is None:
             warn(
@@ -173,16 +197,8 @@ class DrivenMethod(Method, Stateful):
 
     def _make_fitting(self, env: Environment, valid_env: Environment | None) -> Fitting:
         options = self.hparams
-        feed: Feed
-        if self.setting.assumptions.kind == "sl":
-            feed = SupervisedFeed(env, options.max_epochs, self._predict_online)
-        else:
-            feed = Collector(env, self.model, self.make_cut(env.batch_size), self._acting_generator)
-        fitting = Fitting(self._trainers.make(), self.updater, feed, env.log)
-        fitting.updates_per_batch, fitting.max_updates = (
-            options.updates_per_batch,
-            options.max_steps,
-        )
+        fitting = Fitting(self._trainers.make(), self.routine, self.make_feed(env), env.log)
+        fitting.max_updates = options.max_steps
         fitting.divert = None if self._diverter is None else self._diverter.divert_rows
         fitting.after_portion = partial(self._after_portion, env)
         if valid_env is not None and self._validates:
@@ -253,11 +269,16 @@ class DrivenMethod(Method, Stateful):
         return {name: partial(named, name) for name in PROBES}
 
     def predict(self, observations: Observations) -> Actions:
-        """The most likely actions, unless a strategy has others. It changes no state."""
+        """The most likely actions, unless a strategy has others. Training cannot notice it.
+
+        A recurrent learner remembers each row's earlier calls, back to the latest `done`.
+        """
+        observations = self._playing_memory.recall(observations)
         return self._as_evaluated(self._predict, observations.to(self.model.device))
 
     def _predict(self, observations: Observations) -> Actions:
         forward_pass = self.model(observations)
+        self._playing_memory.keep(forward_pass.representations)
         # The argmax of NaN is a class like any other, and would be scored.
         if not all(tensor.isfinite().all() for tensor in tensors_of(forward_pass.actions)):
             raise TrainingDiverged("The model's outputs are NaN or infinite.")
@@ -270,7 +291,7 @@ class DrivenMethod(Method, Stateful):
         return self.predict(observations)
 
     def statistics(self) -> dict[str, float]:
-        totals = Counter(self._totals)
+        totals = Counter(self._totals | self.routine.statistics())
         for strategy in self.strategies:
             totals.update(strategy.statistics())
         parameters = sum(parameter.numel() for parameter in self.model.parameters())

@@ -1,6 +1,6 @@
 """Running a network in evaluation mode, or with other weights, and leaving it as it was."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
@@ -17,14 +17,17 @@ _BATCH_SIZE = 256
 @contextmanager
 def evaluating(*networks: nn.Module) -> Iterator[None]:
     """Unlike a closing `train()`, this leaves a frozen layer in the mode that it had."""
-    modes = [(module, module.training) for network in networks for module in network.modules()]
-    for network in networks:
-        network.eval()
+    # This runs at each step of an agent, where `eval` and a module's `setattr` are too slow.
+    changed = [
+        vars(module) for network in networks for module in network.modules() if module.training
+    ]
+    for attributes in changed:
+        attributes["training"] = False
     try:
         yield
     finally:
-        for module, mode in modes:
-            module.training = mode
+        for attributes in changed:
+            attributes["training"] = True
 
 
 def layers_with_statistics(network: nn.Module) -> list[nn.Module]:
@@ -71,3 +74,19 @@ def copy_of_weights(network: nn.Module) -> dict[str, Tensor]:
     """Its parameters and buffers as they are now, for `with_weights`."""
     tensors = [*network.named_parameters(), *network.named_buffers()]
     return {name: tensor.detach().clone() for name, tensor in tensors}
+
+
+class FreezeParameters:
+    """Within this, gradients pass through the modules to their inputs, but not to their weights."""
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        self._parameters = [parameter for module in modules for parameter in module.parameters()]
+
+    def __enter__(self) -> None:
+        self._trainable = [parameter for parameter in self._parameters if parameter.requires_grad]
+        for parameter in self._trainable:
+            parameter.requires_grad_(False)
+
+    def __exit__(self, *exception: object) -> None:
+        for parameter in self._trainable:
+            parameter.requires_grad_(True)

@@ -37,5 +37,7 @@ class DriverOptions:
     early_stopping_patience: Count | None = None
     # Random changes to training images, drawn per sample: crop, flip, or module:callable.
     augment: tuple[str | Callable[..., Any], ...] = ()
+    # Log entropy, values, gradient statistics and divergences every so many updates.
+    diagnostics_every: Count | None = None
     # Arguments of Lightning's Trainer, such as '{precision: bf16-mixed}'.
     trainer_options: Mapping[str, Any] | None = None

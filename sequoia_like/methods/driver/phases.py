@@ -9,6 +9,7 @@ from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.feeds import PhaseFeed
 from sequoia_like.methods.driver.fitting import Fitting
 from sequoia_like.methods.driver.modes import copy_of_weights
+from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.strategy import Phase
 from sequoia_like.methods.driver.trainer import TrainerFactory
 from sequoia_like.methods.driver.update import Updater
@@ -16,19 +17,20 @@ from sequoia_like.methods.driver.update import Updater
 
 class Phases:
     def __init__(self, updater: Updater, trainers: TrainerFactory, setting: SettingView) -> None:
-        self._updater, self._trainers, self._batch_size = updater, trainers, setting.batch_size
+        self._updater, self._trainers, self._setting = updater, trainers, setting
 
     def _begin(self, phase: Phase) -> PhaseFeed:
         if phase.start is not None:
             self._updater.learner.load_state_dict(phase.start)
             self._updater.optimisation.reset(moments=True, schedule=True)
-        return PhaseFeed(phase, self._batch_size, self._updater.generator)
+        return PhaseFeed(phase, self._setting.batch_size, self._updater.generator)
 
     def run(self, phase: Phase, log: Callable[[dict[str, float]], None]) -> None:
         """After a fit, with a Trainer of its own."""
-        self._updater.optimisation.start_phase()
+        if phase.start is None:
+            self._updater.optimisation.start_phase()
         trainer = self._trainers.make(with_monitors=False)
-        Fitting(trainer, self._updater, self._begin(phase), log).run()
+        Fitting(trainer, Routine(self._updater, self._setting), self._begin(phase), log).run()
 
     def run_within_step(self, phase: Phase) -> None:
         """While the Trainer is running."""
@@ -36,7 +38,7 @@ class Phases:
         while feed.done < 1:
             if phase.start is not None:
                 self._updater.optimisation.before_update(feed.done)
-            self._updater.update(feed.next_portion().rows, None, is_new=False)
+            self._updater.update(feed.next_portion().rows)
 
     def try_out(self, phase: Phase) -> dict[str, Tensor]:
         """The weights that the phase gives. Everything is then put back as it was."""

@@ -12,7 +12,7 @@ class Rows(Batch):
     observations: Observations
     # Labels in SL; in RL, the head's `Targets`.
     rewards: Rewards
-    # In RL, the actions taken, as samples of the learner's distribution.
+    # In RL, the actions taken, as samples. A `Prediction` also has the policy that acted.
     actions: Actions | None = None
     # Whatever a strategy wants to store with each row, such as logits.
     extras: dict[str, Tensor] | None = None
@@ -56,3 +56,9 @@ class Rollout(Batch):
         starts = self.used.clone()
         starts[1:] &= self.ended[:-1] | ~self.used[:-1]
         return starts
+
+    def as_rows(self, targets: Rewards) -> tuple[Rows, Tensor]:
+        """The used steps, lane by lane, and which of them follow the row before in an episode."""
+        lanes, times = self.used.T.nonzero(as_tuple=True)
+        rows = Rows(self.observations, targets, self.actions)[times, lanes]
+        return rows, ~self.episode_starts()[times, lanes]

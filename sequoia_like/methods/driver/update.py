@@ -1,11 +1,12 @@
 """One optimiser step, with every strategy's say in it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sequoia_like.core.batch import ForwardPass, Observations
 from sequoia_like.core.errors import TrainingDiverged, UserError
@@ -14,12 +15,14 @@ from sequoia_like.core.seeding import torch_generator
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.augment import Augmentation
+from sequoia_like.methods.driver.diagnostics import Diagnostics
 from sequoia_like.methods.driver.learner import Learner
 from sequoia_like.methods.driver.optimisation import Optimisation
 from sequoia_like.methods.driver.options import DriverOptions
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Step, Strategy
 
+OwnStep = Callable[[], Sequence[nn.Parameter]]
 # Reading the loss makes a GPU wait, so there it is read only now and then.
 _GPU_CHECK_INTERVAL = 50
 
@@ -37,8 +40,34 @@ def _weights(shares: Sequence[float]) -> list[float]:
     return [weight / sum(weights) for weight in weights]
 
 
+class _KnownGradients(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, gradients: list[Tensor], *parameters: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return None, None, *torch._foreach_mul(ctx.gradients, gradient)
+
+
+@dataclass(frozen=True)
+class Computed:
+    """The learner's loss as a worker found it, with the gradients by parameter name."""
+
+    loss: Loss
+    gradients: dict[str, Tensor]
+
+    def joined_to(self, parameters: Mapping[str, nn.Parameter]) -> Loss:
+        own, gradients = self.loss, self.gradients
+        value = _KnownGradients.apply(
+            own.loss, [*gradients.values()], *map(parameters.get, gradients)
+        )
+        return Loss(own.name, value, own.losses, own.metrics)
+
+
 class Updater(Stateful):
-    saved = ("updates", "optimisation", "generator")
+    saved = ("updates", "optimisation", "generator", "diagnostics")
 
     def __init__(
         self,
@@ -55,19 +84,41 @@ class Updater(Stateful):
         self._augment = Augmentation(options.augment, setting.observation_space, self.generator)
         self._max_grad_norm = options.max_grad_norm
         self._check_interval = 1 if setting.device.type == "cpu" else _GPU_CHECK_INTERVAL
-        self._parameters = list(learner.parameters())
+        self._named = dict(learner.named_parameters())
+        self._parameters = list(self._named.values())
+        every = options.diagnostics_every
+        self.diagnostics = None if every is None else Diagnostics(learner, every)
+        self._diagnosing: Diagnostics | None = None
+        self._own_step: OwnStep | None = None
+        self._withheld: dict[nn.Parameter, Tensor | None] = {}
         self._device_type = setting.device.type
         self._step: Step | None = None
 
-    def update(self, rows: Rows, sizes: Sequence[int] | None, is_new: bool) -> Loss:
-        """`sizes` cuts the rows into parts that each get a backward pass of their own."""
+    def update(
+        self,
+        rows: Rows,
+        sizes: Sequence[int] | None = None,
+        is_new: bool = False,
+        computed: Computed | None = None,
+        own_step: OwnStep | None = None,
+    ) -> Loss:
+        """`sizes` cuts the rows into parts that each get a backward pass of their own.
+
+        `own_step` moves some parameters by their finished gradients, and returns those. The
+        optimiser moves the others.
+        """
+        self._own_step, self._diagnosing = own_step, None
+        if self.diagnostics is not None and self.diagnostics.is_due(self.updates):
+            self._diagnosing = self.diagnostics
+            self.diagnostics.before_update(rows)
         _drop_gradients(self._parameters)
         self.learner.take_idle_parameters()
         self.learner.observe(rows)
         total, start = Loss("train"), 0
         steps: list[Step] = []
         for size in sizes or [rows.batch_size]:
-            step, loss = self._step_and_loss(rows[start : start + size] if sizes else rows, is_new)
+            part = rows[start : start + size] if sizes else rows
+            step, loss = self._step_and_loss(part, is_new, computed)
             loss *= size / rows.batch_size
             self.learner.manual_backward(loss.loss)
             total = total + loss.detach() if steps else loss.detach()
@@ -79,17 +130,32 @@ class Updater(Stateful):
         # Mixed precision is for forward passes, not for what strategies compute from them.
         with torch.autocast(self._device_type, enabled=False):
             self.learner.optimizers().step()  # type: ignore[union-attr]
+            # Strategies tell by a gradient that a parameter has been trained.
+            while self._withheld:
+                parameter, parameter.grad = self._withheld.popitem()
             self.updates += 1
             self.optimisation.after_update()
             for strategy in self.strategies:
                 strategy.after_step(self._step)
         self._step = None
+        if self._diagnosing is not None:
+            self._diagnosing.after_update(rows)
         return total
+
+    def loss_on(self, rows: Rows) -> Loss:
+        """The total that `update` would minimise. Calls in a row draw the same rows and noise."""
+        states = [strategy.generator.get_state() for strategy in self.strategies]
+        _, loss = self._step_and_loss(rows, is_new=False)
+        for strategy, state in zip(self.strategies, states, strict=True):
+            strategy.generator.set_state(state)
+        return loss
 
     def training_pass(self, observations: Observations) -> ForwardPass:
         return self.learner(replace(observations, x=self._augment(observations.x)))
 
-    def _step_and_loss(self, rows: Rows, is_new: bool) -> tuple[Step, Loss]:
+    def _step_and_loss(
+        self, rows: Rows, is_new: bool, computed: Computed | None = None
+    ) -> tuple[Step, Loss]:
         learner, strategies = self.learner, self.strategies
         added = [extra for strategy in strategies for extra in strategy.add_rows(rows)]
         observations = Observations.cat(
@@ -107,6 +173,7 @@ class Updater(Stateful):
         replacements = [
             loss for strategy in strategies if (loss := strategy.replace_loss(step)) is not None
         ]
+        replacements += [] if computed is None else [computed.joined_to(self._named)]
         own = replacements[0] if replacements else learner.get_loss(step.forward_pass, rows)
         own_weight, *weights = _weights([extra.share for extra in added])
         parts = [own * own_weight]
@@ -128,6 +195,11 @@ class Updater(Stateful):
         for strategy in self.strategies:
             strategy.edit_gradients(self._step)
         _drop_gradients(idle)
+        if self._diagnosing is not None:
+            self._diagnosing.before_clipping()
+        if self._own_step is not None:
+            self._withheld = {parameter: parameter.grad for parameter in self._own_step()}
+            _drop_gradients(list(self._withheld))
         if self._max_grad_norm is not None:
             nn.utils.clip_grad_norm_(self._parameters, self._max_grad_norm, foreach=True)
 

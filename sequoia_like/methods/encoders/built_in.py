@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from gymnasium.spaces import Space
-from torch import nn
+from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.methods.encoders.layers import FlattenInputs, dense_layers, flat_size
 
 # Up to this side, a ResNet keeps the full resolution in its first layers, as is usual for CIFAR.
 _SMALL_IMAGE = 64
+_GRID_CODES = 16
 
 
 def image_shape(name: str, space: Space[Any]) -> tuple[int, ...]:
@@ -40,6 +42,27 @@ def conv(space: Space[Any]) -> nn.Module:
         layers.append(nn.AdaptiveAvgPool2d((height, width)))
     return nn.Sequential(
         *layers, nn.Flatten(), nn.Linear(channels * height * width, 128), nn.ReLU()
+    )
+
+
+class _OneHotCells(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        # Like any image of bytes, a grid arrives divided by 255.
+        codes = torch.arange(_GRID_CODES, device=x.device).view(-1, 1, 1)
+        return (
+            ((255 * x).round().clamp(max=_GRID_CODES - 1)[:, :, None] == codes)
+            .flatten(1, 2)
+            .float()
+        )
+
+
+def grid(space: Space[Any]) -> nn.Module:
+    """For small grids whose channels hold codes from 0 to 15, such as MiniGrid's view."""
+    channels, height, width = image_shape("grid", space)
+    return nn.Sequential(
+        _OneHotCells(),
+        *(nn.Conv2d(channels * _GRID_CODES, 8, 1), nn.ReLU(), nn.Flatten()),
+        *(nn.Linear(8 * height * width, 64), nn.ReLU()),
     )
 
 
@@ -75,6 +98,7 @@ ENCODERS: dict[str, Callable[..., nn.Module]] = {
     "flatten": lambda space: FlattenInputs(),
     "mlp": mlp,
     "conv": conv,
+    "grid": grid,
     "resnet18": resnet18,
     "slim_resnet18": slim_resnet18,
 }

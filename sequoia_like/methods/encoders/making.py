@@ -24,7 +24,7 @@ DEFAULT_HIDDEN = (256, 256)
 
 @dataclass
 class EncoderOptions:
-    # flatten, mlp, conv, resnet18, slim_resnet18, a pretrained timm/NAME, or module:callable.
+    # flatten, mlp, conv, grid, resnet18, slim_resnet18, a pretrained timm/NAME, or module:callable.
     encoder: str | Callable[..., Any] = "mlp"
     # The side that images are resized to for a timm encoder. Unset: that of its training.
     encoder_input_size: Count | None = None

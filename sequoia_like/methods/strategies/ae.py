@@ -8,6 +8,7 @@ from sequoia_like.core.batch import ForwardPass
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, NonNegative
 from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.memory import without_memory
 from sequoia_like.methods.driver.strategy import Step, Strategy
 from sequoia_like.methods.encoders.layers import FlattenInputs, dense_layers, flat_size
 
@@ -36,7 +37,7 @@ class AE(Strategy):
         return self.networks
 
     def error(self, codes: Tensor, forward_pass: ForwardPass) -> Tensor:
-        x = FlattenInputs()(forward_pass.observations.x)
+        x = FlattenInputs()(without_memory(forward_pass.observations.x))
         return (self.networks["decoder"](codes) - x).square().mean()
 
     def extra_loss(self, step: Step) -> Loss:

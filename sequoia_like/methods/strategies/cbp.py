@@ -50,8 +50,9 @@ class CBP(Resetting):
             utility, age = self.utilities[index], self.ages[index].add_(1)
             utility.lerp_(activation * _mean_outgoing(units), 1 - options.decay)
             mature = age > options.maturity
-            self.owed[index] += options.replacement_rate * int(mature.sum())
-            count = min(int(self.owed[index]), int(mature.sum()))
+            candidates = int(mature.sum())
+            self.owed[index] += options.replacement_rate * candidates
+            count = min(int(self.owed[index]), candidates)
             if count:
                 self.owed[index] -= count
                 # A young unit's average still leans toward the 0 that it started from.

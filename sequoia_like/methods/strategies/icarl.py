@@ -43,8 +43,7 @@ class ICaRL(Storing, name="icarl"):
         return super().unused_options(setting) | dict.fromkeys(idle, "with a single task")
 
     def configure(self, setting: SettingView) -> None:
-        assert setting.task_classes is not None
-        self.task_classes, options = setting.task_classes, self.hparams
+        options = self.hparams
         if options.rows_per_class is None:
             require_row_for_each_class(self)
         self.exemplars = Exemplars(self.learner, options.buffer_size, options.rows_per_class)
@@ -53,8 +52,8 @@ class ICaRL(Storing, name="icarl"):
         self.task, self.current, self.taught = 0, setting.no_classes(), setting.no_classes()
 
     def on_task_start(self, task_id: int) -> None:
-        self.current[:] = not self.setting.assumptions.fit_per_task
-        self.current[list(self.task_classes[task_id])] = True
+        is_mixed = not self.setting.assumptions.fit_per_task
+        self.current = self.setting.classes_by_task()[task_id].to(self.setting.device) | is_mixed
         self.task = task_id
 
     def add_rows(self, rows: Rows) -> list[AddedRows]:

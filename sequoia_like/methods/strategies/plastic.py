@@ -27,7 +27,9 @@ class Plastic(Strategy):
     def configure(self, setting: SettingView) -> None:
         self.parameters = self.learner.parameters_of(self.hparams.network, trained=False)
         if not self.parameters:
-            raise UserError(f"{self.name}.network is critic, but this learner has none.")
+            network = self.hparams.network
+            lack = "none" if network == "critic" else "no weights to train there"
+            raise UserError(f"{self.name}.network is {network}, but this learner has {lack}.")
 
 
 class Renewing(Plastic):

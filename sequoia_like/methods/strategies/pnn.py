@@ -33,6 +33,8 @@ class PNN(Isolating):
 
     def configure(self, setting: SettingView) -> None:
         super().configure(setting)
+        if self.learner.memory_size:
+            raise UserError(f"{self.name} cannot be recurrent: each column would need a state.")
         encoder, size = self.learner.encoder, self.learner.representation_size
         layers, inner = layers_of(encoder), []
 

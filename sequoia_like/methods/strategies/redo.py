@@ -27,15 +27,17 @@ class ReDo(Resetting, name="redo"):
 
     def configure(self, setting: SettingView) -> None:
         super().configure(setting)
-        self.waited = 0
+        # For each layer, since an agent's actor and critic can be trained in different updates.
+        self.waited = [0] * len(self.layers)
 
     def after_step(self, step: Step) -> None:
-        self.waited += 1
+        self.waited = [updates + 1 for updates in self.waited]
+        due = {i: u for i, u in self.active_layers().items() if self.waited[i] >= self.hparams.every}
         # An epoch can end with a few rows, on which most units would look dormant.
-        if self.waited < self.hparams.every or self._is_short(step):
+        if not due or self._is_short(step):
             return
-        self.waited, self.renewals = 0, self.renewals + 1
-        layers = [*self.active_layers().values()]
+        self.waited = [0 if i in due else updates for i, updates in enumerate(self.waited)]
+        layers, self.renewals = [*due.values()], self.renewals + 1
         activations = mean_activations(self.learner, layers, step.rows.observations)
         dormant = [are_dormant(activation, self.hparams.threshold) for activation in activations]
         self.reinitialise(dict(zip(layers, dormant, strict=True)))

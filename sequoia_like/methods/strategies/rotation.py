@@ -17,6 +17,7 @@ from sequoia_like.core.loss import Loss
 from sequoia_like.core.metrics import ClassificationMetrics
 from sequoia_like.core.options import NonNegative
 from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.memory import without_memory
 from sequoia_like.methods.driver.modes import with_weights
 from sequoia_like.methods.driver.strategy import Step, Strategy
 
@@ -43,7 +44,7 @@ class Rotation(Strategy):
 
     def extra_loss(self, step: Step) -> Loss:
         observations = step.forward_pass.observations
-        x = observations.x
+        x = without_memory(observations.x)
         turns = torch.randint(4, (len(x),), generator=self.generator).to(x.device)
         turned = torch.stack([x.rot90(k, (2, 3)) for k in range(4)])[turns, torch.arange(len(x))]
         represent = partial(self.learner.represent, replace(observations, x=turned))

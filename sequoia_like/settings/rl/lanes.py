@@ -112,7 +112,7 @@ class Lanes:
         self._returns += rewards
         self._lengths[stepped] += 1
         self._succeeded |= success
-        self._is_first[:] = False
+        self._is_first[stepped] = False
         flags = map(torch.from_numpy, (terminated, truncated, success))
         return Rewards(torch.from_numpy(rewards.astype(np.float32)), *flags, self._inputs()), ended  # type: ignore[call-arg]
 

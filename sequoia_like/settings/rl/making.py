@@ -8,6 +8,7 @@ import gymnasium as gym
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import call_factory, look_up
+from sequoia_like.settings.rl.frames import Pictures, Stacked
 
 
 def _with_arguments(option: str, maker: Any) -> tuple[Any, dict[str, Any]]:
@@ -27,7 +28,14 @@ def _as_meant(value: Any) -> Any:
 
 
 class EnvironmentFactory:
-    def __init__(self, maker: Any, wrappers: Sequence[Any], max_episode_steps: int | None) -> None:
+    def __init__(
+        self,
+        maker: Any,
+        wrappers: Sequence[Any],
+        max_episode_steps: int | None,
+        pixels: bool,
+        frames: int,
+    ) -> None:
         maker, self._arguments = _with_arguments("dataset", maker)
         self.name = (
             maker if isinstance(maker, str) else getattr(maker, "__name__", type(maker).__name__)
@@ -41,16 +49,19 @@ class EnvironmentFactory:
             (look_up("wrapper", wrapper, _gymnasium_wrappers()), arguments)
             for wrapper, arguments in (_with_arguments("wrapper", wrapper) for wrapper in wrappers)
         ]
-        self._limit = max_episode_steps
+        self._limit, self._pixels, self._frames = max_episode_steps, pixels, frames
+        if pixels and isinstance(self._maker, str):
+            self._arguments = {"render_mode": "rgb_array"} | self._arguments
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __call__(self) -> gym.Env[Any, Any]:
         env = self._from_id() if isinstance(self._maker, str) else self._from_function()
+        env = Pictures(env) if self._pixels else env
         for wrapper, arguments in self._wrappers:
             env = call_factory("wrapper", wrapper, env, **arguments)
             if not isinstance(env, gym.Env):
                 raise UserError(f"The wrapper {wrapper!r} must return an environment, not {env!r}.")
-        return env
+        return Stacked(env, self._frames) if self._frames > 1 else env
 
     def _from_id(self) -> gym.Env[Any, Any]:
         try:

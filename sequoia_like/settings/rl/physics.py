@@ -78,3 +78,30 @@ class Physics:
         if self._kind is classic.PendulumEnv and "max_torque" in parameters:
             return parameters["max_torque"] / self.defaults["max_torque"]
         return 1.0
+
+
+class MujocoPhysics(Physics):
+    """`gravity` is the pull downward. `mass` and `friction` are factors on every body and geom."""
+
+    def __init__(self, env: Any) -> None:
+        self._name, self._kind, model = type(env).__name__, type(env), env.model
+        self.drawn = ("gravity", "mass", "friction")
+        self.defaults = {"gravity": -float(model.opt.gravity[2]), "mass": 1.0, "friction": 1.0}
+        self._masses, self._inertias = model.body_mass.copy(), model.body_inertia.copy()
+        self._frictions = model.geom_friction.copy()
+
+    def apply(self, env: Any, parameters: Mapping[str, float]) -> None:
+        import mujoco
+
+        model, values = env.model, self.defaults | dict(parameters)
+        model.opt.gravity[2] = -values["gravity"]
+        model.geom_friction[:] = values["friction"] * self._frictions
+        if not np.array_equal(model.body_mass, masses := values["mass"] * self._masses):
+            model.body_mass[:], model.body_inertia[:] = masses, values["mass"] * self._inertias
+            # The solver caches values derived from the masses. Making them overwrites the data.
+            mujoco.mj_setConst(model, mujoco.MjData(model))
+
+
+def physics_of(env: Any) -> Physics:
+    is_mujoco = type(getattr(env, "model", None)).__name__ == "MjModel"
+    return MujocoPhysics(env) if is_mujoco else Physics(env)

@@ -44,6 +44,16 @@ class ContinualRLSetting(Setting):
     max_episode_steps: Count | None = None
     # Wrappers for each environment, innermost first: module:Class, or '{module:Class: {a: 1}}'.
     wrappers: tuple[Maker, ...] = ()
+    # Observe rendered pictures, in grey and 64 pixels square, in place of the state.
+    pixels: bool = False
+    # The latest observations that are shown together. Unset: 4 with pixels, else 1.
+    frame_stack: Count | None = None
+    # The worst and the best episode return, by which forward_transfer_auc scales scores.
+    score_bounds: tuple[float, ...] | None = None
+
+    @property
+    def frames(self) -> int:
+        return self.frame_stack or (4 if self.pixels else 1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,6 +65,9 @@ class ContinualRLSetting(Setting):
                 f"train_steps_per_task is {self.train_steps_per_task}, too few to step each of "
                 f"the {self.num_envs} lanes (num_envs) once."
             )
+        bounds = self.score_bounds
+        if bounds is not None and (len(bounds) != 2 or bounds[0] >= bounds[1]):
+            raise UserError(f"score_bounds must be a low and a high score, not {list(bounds)}.")
         if self.task_schedule and self.shift == "permute":
             raise UserError("task_schedule sets physics, so it cannot go with shift permute.")
         if isinstance(self.dataset, tuple) and (self.shift or self.task_schedule):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -28,12 +29,25 @@ class ReinforcementSource(TaskSource):
         self.observation_space, self.action_space = tasks.observation_space, tasks.action_space
         self.nb_tasks = tasks.count
         self.batch_size = setting.num_envs
-        self.visits = setting.visits(tasks.count)
-        self.resolved_options = {"nb_tasks": tasks.count, "shift": tasks.shift}
+        self.score_bounds = setting.score_bounds
+        self.resolved_options = {
+            "nb_tasks": tasks.count,
+            "shift": tasks.shift,
+            "frame_stack": setting.frames,
+        }
         is_mixed = setting.assumptions.stream == "mixed"
         self._steps_per_visit = setting.train_steps_per_task * (tasks.count if is_mixed else 1)
+        self._plan(setting.visits(tasks.count))
+
+    def _plan(self, visits: list[int | None]) -> None:
+        self.visits = visits
         steps = self._steps_per_visit * len(self._visits_of_fit(0))
-        self.budget = steps - steps % setting.num_envs
+        self.budget = steps - steps % self.batch_size
+
+    def only(self, task: int) -> TaskSource:
+        alone = copy.copy(self)
+        alone._plan([task])
+        return alone
 
     def _visits_of_fit(self, fit: int) -> list[int | None]:
         return [self.visits[fit]] if self._setting.assumptions.fit_per_task else self.visits

@@ -12,13 +12,13 @@ from sequoia_like.core.metrics import EpisodeMetrics
 from sequoia_like.core.seeding import derive_seed
 from sequoia_like.settings.rl.lanes import LONGEST_UNLIMITED_EPISODE, Lanes
 from sequoia_like.settings.rl.tasks import TaskSet
-from sequoia_like.settings.source import Stream
+from sequoia_like.settings.source import LaneStream, Stream
 
 # Some environments pass their seed on to code that takes 32 bits.
 SEED_RANGE = 2**31
 
 
-class _LaneStream(Stream):
+class _Playing(Stream):
     def __init__(self, tasks: TaskSet, num_envs: int) -> None:
         self.batch_size = num_envs
         self._tasks = tasks
@@ -30,16 +30,11 @@ class _LaneStream(Stream):
     def request(self) -> tuple[Observations, None]:
         return self._lanes.observations(), None
 
-    def _step(self, actions: Tensor) -> tuple[Rewards, list[int]]:
-        self.position += 1
-        self.steps += self.batch_size
-        return self._lanes.step(actions, range(self.batch_size))
-
     def close(self) -> None:
         self._lanes.close()
 
 
-class TrainingStream(_LaneStream):
+class TrainingStream(_Playing, LaneStream):
     """Visits follow one another; a lane takes up a new task when its episode ends.
 
     In a drifting stream each visit is pure at its middle. Between two middles, physics are
@@ -102,23 +97,36 @@ class TrainingStream(_LaneStream):
         start, end = self._tasks.parameters[earlier], self._tasks.parameters[later]
         return {name: value + weight * (end[name] - value) for name, value in start.items()}
 
-    def _reset(self, lane: int) -> None:
+    def restart(self, lane: int, seed: int) -> None:
+        self._steps_of_visit[self._visit_of_lane[lane]] += self._lanes.episode(lane).total_length
+        self._reset(lane, np.random.default_rng(seed))
+
+    def _reset(self, lane: int, rng: np.random.Generator | None = None) -> None:
+        rng = rng or self._rng
         self._visit_of_lane[lane] = visit = self.boundaries_passed()
         task = self._visits[visit]
         if task is None:
-            task = int(self._rng.integers(self._tasks.count))
+            task = int(rng.integers(self._tasks.count))
         elif self._drifts:
             earlier, later, weight = self._blend()
-            task = later if self._rng.random() < weight else earlier
-        self._lanes.reset(
-            lane, task, int(self._rng.integers(SEED_RANGE)), self._drifted_parameters()
-        )
+            task = later if rng.random() < weight else earlier
+        self._lanes.reset(lane, task, int(rng.integers(SEED_RANGE)), self._drifted_parameters())
 
     def respond(self, actions: Tensor) -> Rewards:
+        return self._step(actions, range(self.batch_size))
+
+    def respond_in(self, lanes: slice, actions: Tensor) -> Rewards:
+        for_all = actions.new_zeros(self.batch_size, *actions.shape[1:])
+        for_all[lanes] = actions
+        return self._step(for_all, range(self.batch_size)[lanes])[lanes]
+
+    def _step(self, actions: Tensor, lanes: range) -> Rewards:
         if parameters := self._drifted_parameters():
-            for lane in range(self.batch_size):
+            for lane in lanes:
                 self._lanes.set_parameters(lane, parameters)
-        rewards, ended = self._step(actions)
+        rewards, ended = self._lanes.step(actions, lanes)
+        self.steps += len(lanes)
+        self.position = self.steps // self.batch_size
         for lane in ended:
             episode = self._lanes.episode(lane)
             self.online = episode + self.online
@@ -139,7 +147,7 @@ class TrainingStream(_LaneStream):
             )
 
 
-class ValidationStream(_LaneStream):
+class ValidationStream(_Playing):
     """Each pass starts the same episodes, and ends when every lane has finished its first."""
 
     def __init__(self, tasks: TaskSet, task_of_lane: Sequence[int], seed: int) -> None:
@@ -167,7 +175,9 @@ class ValidationStream(_LaneStream):
             self._reset(lane)
 
     def respond(self, actions: Tensor) -> Rewards:
-        rewards, ended = self._step(actions)
+        self.position += 1
+        self.steps += self.batch_size
+        rewards, ended = self._lanes.step(actions, range(self.batch_size))
         self._lanes.refuse_endless_episodes()
         self._unfinished.difference_update(ended)
         for lane in ended:

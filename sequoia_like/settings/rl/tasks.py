@@ -14,7 +14,7 @@ from sequoia_like.core.seeding import numpy_generator
 from sequoia_like.settings.rl.making import EnvironmentFactory, time_limit
 from sequoia_like.settings.rl.observations import ObservationCodec, as_space, hull
 from sequoia_like.settings.rl.permutations import Permutations
-from sequoia_like.settings.rl.physics import Physics
+from sequoia_like.settings.rl.physics import physics_of
 
 if TYPE_CHECKING:
     from sequoia_like.settings.rl.settings import ContinualRLSetting
@@ -28,13 +28,15 @@ class TaskSet:
         listed = isinstance(setting.dataset, tuple)
         makers = setting.dataset if isinstance(setting.dataset, tuple) else (setting.dataset,)
         self.factories = [
-            EnvironmentFactory(maker, setting.wrappers, setting.max_episode_steps)
+            EnvironmentFactory(
+                maker, setting.wrappers, setting.max_episode_steps, setting.pixels, setting.frames
+            )
             for maker in makers
         ]
         with ExitStack() as stack:
             envs = [stack.enter_context(closing(factory())) for factory in self.factories]
             self._read_spaces(envs)
-            self.physics = Physics(envs[0].unwrapped)
+            self.physics = physics_of(envs[0].unwrapped)
             self.time_limits = [time_limit(env) for env in envs]
 
         schedule = setting.task_schedule

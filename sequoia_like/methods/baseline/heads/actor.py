@@ -15,12 +15,34 @@ from sequoia_like.methods.baseline.heads.base import HeadSpec, OutputHead
 from sequoia_like.methods.driver.cuts import Cut, WholeEpisodes
 from sequoia_like.methods.encoders.layers import initialise_orthogonally
 
-EPISODE_OPTIONS = (
-    "min_episodes_before_update",
-    "max_episode_window_length",
-    "max_steps_between_updates",
-    "accumulate_losses_before_backward",
-)
+
+@dataclass
+class EpisodeOptions:
+    # Episodes that every lane finishes before an update.
+    min_episodes_before_update: Count = 1
+    # Only so many of an episode's last steps are learned from.
+    max_episode_window_length: Count = 1000
+    # Cut episodes short and update after this many steps of a lane without an update.
+    max_steps_between_updates: Count | None = None
+    # One backward pass for each update. If false, one for each episode: less memory.
+    accumulate_losses_before_backward: bool = True
+
+    def whole_episodes(self, lanes: int) -> Cut:
+        return WholeEpisodes(
+            lanes,
+            self.min_episodes_before_update,
+            self.max_episode_window_length,
+            self.max_steps_between_updates,
+            backward_per_episode=not self.accumulate_losses_before_backward,
+        )
+
+
+@dataclass
+class MemoryOptions:
+    # Put a GRU on top of the encoder, for tasks that need memory.
+    recurrent: bool = False
+    # The size of the GRU's state.
+    memory_size: Count = 64
 
 
 class ActorHead(OutputHead):
@@ -32,17 +54,9 @@ class ActorHead(OutputHead):
         gamma: Fraction = 0.99
         # The weight of the entropy bonus.
         entropy_loss_coef: NonNegative = 0.0
-        # Episodes that every lane finishes before an update.
-        min_episodes_before_update: Count = 1
-        # Only so many of an episode's last steps are learned from.
-        max_episode_window_length: Count = 1000
-        # Cut episodes short and update after this many steps of a lane without an update.
-        max_steps_between_updates: Count | None = None
-        # One backward pass for each update. If false, one for each episode: less memory.
-        accumulate_losses_before_backward: bool = True
 
     kind = "rl"
-    action_spaces = (Discrete, Box)
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
     learner_defaults: ClassVar[dict[str, Any]] = {
         "hidden": (64, 64),
         "activation": "tanh",
@@ -71,12 +85,8 @@ class ActorHead(OutputHead):
         if self.log_std is not None:
             yield self.log_std
 
-    def make_cut(self, lanes: int) -> Cut:
-        options = self.hparams
-        return WholeEpisodes(
-            lanes,
-            options.min_episodes_before_update,
-            options.max_episode_window_length,
-            options.max_steps_between_updates,
-            backward_per_episode=not options.accumulate_losses_before_backward,
-        )
+    @classmethod
+    def unused_options(cls, hparams: Any, multihead: bool) -> dict[str, str]:
+        is_idle = not getattr(hparams, "recurrent", False)
+        unused = dict.fromkeys(("memory_size", "sequence_length") * is_idle, "without recurrent")
+        return super().unused_options(hparams, multihead) | unused

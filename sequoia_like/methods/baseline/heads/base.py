@@ -15,6 +15,8 @@ from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Index
 from sequoia_like.core.spaces import centre_and_radius
 from sequoia_like.methods.driver.cuts import Cut
+from sequoia_like.methods.driver.learner import Network
+from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.rows import Rollout, Targets
 from sequoia_like.methods.encoders.layers import dense_layers
 
@@ -31,6 +33,10 @@ class HeadSpec:
     classes: tuple[int, ...] | None = None
     # The widths of the encoder, if it is the built-in MLP.
     mlp_hidden: tuple[int, ...] | None = None
+    # The size of a recurrent encoder's state.
+    memory_size: int = 0
+    # For a critic that wants a copy of its own.
+    encoder: nn.Module | None = None
 
 
 class OutputHead(nn.Module, ABC):
@@ -48,6 +54,8 @@ class OutputHead(nn.Module, ABC):
     # Values of the learner's options that suit this head.
     learner_defaults: ClassVar[dict[str, Any]] = {}
     has_critic: ClassVar[bool] = False
+    # How it explores, and which updates it makes of its data.
+    routine: ClassVar[type[Routine]] = Routine
 
     centre: Tensor
     radius: Tensor
@@ -70,6 +78,10 @@ class OutputHead(nn.Module, ABC):
             else {"hidden_neurons": "without hidden_layers"}
         )
 
+    @classmethod
+    def uses_activation(cls, hparams: Any) -> bool:
+        return bool(getattr(hparams, "hidden_layers", 0))
+
     def make_network(self, outputs: int) -> nn.Sequential:
         """The hidden layers that the options ask for, and a linear output."""
         sizes = [self.spec.input_size, *[self.hparams.hidden_neurons] * self.hparams.hidden_layers]
@@ -85,6 +97,12 @@ class OutputHead(nn.Module, ABC):
         self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards
     ) -> Loss:
         """A mean over the rows, all of which are this head's. `actions` is None in SL."""
+
+    def loss_of(
+        self, network: Network, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards
+    ) -> Loss:
+        """The part of the loss that trains the actor, or the critic, for a routine that asks."""
+        raise NotImplementedError
 
     def observe(self, rewards: Rewards) -> None:
         """See the labels of incoming rows before the forward pass."""
@@ -105,6 +123,10 @@ class OutputHead(nn.Module, ABC):
         """The parameters that decide the distribution."""
         return self.parameters()
 
+    def critic_parameters(self) -> Iterator[nn.Parameter]:
+        actor = set(self.actor_parameters())
+        return (parameter for parameter in self.parameters() if parameter not in actor)
+
     def make_cut(self, lanes: int) -> Cut:
         """In RL, how steps are cut into updates."""
         raise NotImplementedError
@@ -116,3 +138,13 @@ class OutputHead(nn.Module, ABC):
     def value(self, observations: Observations, representations: Tensor) -> Tensor:
         """V(s), in a head with a critic."""
         raise NotImplementedError
+
+    def critic_outputs(self, observations: Observations, representations: Tensor) -> list[Tensor]:
+        """Something from each of the head's critics, by which their units are found."""
+        return [self.value(observations, representations)] if self.has_critic else []
+
+    def diagnose(self, forward_pass: ForwardPass, actions: Actions | None) -> dict[str, Tensor]:
+        """Values for each row, for `diagnostics_every`."""
+        if not self.has_critic:
+            return {}
+        return {"value": self.value(forward_pass.observations, forward_pass.representations)}

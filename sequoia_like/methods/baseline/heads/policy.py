@@ -8,20 +8,24 @@ import torch
 from sequoia_like.core.batch import Actions, ForwardPass, Rewards
 from sequoia_like.core.distributions import Prediction
 from sequoia_like.core.loss import Loss
-from sequoia_like.methods.baseline.heads.actor import ActorHead
+from sequoia_like.methods.baseline.heads.actor import ActorHead, EpisodeOptions, MemoryOptions
 from sequoia_like.methods.baseline.heads.returns import episode_returns, standardised
+from sequoia_like.methods.driver.cuts import Cut
 from sequoia_like.methods.driver.rows import Rollout, Targets
 
 
 class PolicyHead(ActorHead):
     @dataclass
-    class HParams(ActorHead.HParams):
+    class HParams(MemoryOptions, EpisodeOptions, ActorHead.HParams):
         # Standardise the returns of each update, which serves as a baseline.
         normalize_returns: bool = True
 
     learner_defaults: ClassVar[dict[str, Any]] = ActorHead.learner_defaults | {
         "learning_rate": 3e-3
     }
+
+    def make_cut(self, lanes: int) -> Cut:
+        return self.hparams.whole_episodes(lanes)
 
     def targets(self, rollout: Rollout) -> Targets:
         returns = episode_returns(rollout, self.hparams.gamma)

@@ -1,0 +1,1 @@
+"""Methods that hand the work to another library."""

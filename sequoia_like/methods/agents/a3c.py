@@ -1,0 +1,104 @@
+"""Asynchronous advantage actor-critic (Mnih et al., 2016).
+
+A worker takes the shared weights, plays up to `t_max` steps, and differentiates
+Σ_t [−A log π − βH + ¼(R − V)²]. Its gradient is clipped and applied by the one optimiser.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+
+from sequoia_like.core.environment import Environment
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.options import Count, Fraction, NonNegative
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.agents.workers import WorkerFeed
+from sequoia_like.methods.baseline.heads.critic import ActorCriticHead
+from sequoia_like.methods.baseline.method import BaselineMethod
+from sequoia_like.methods.driver.cuts import Cut, Cutting
+from sequoia_like.methods.driver.feeds import Feed
+from sequoia_like.methods.driver.rows import Rollout, Targets
+from sequoia_like.settings import ContinualRLSetting
+
+
+class Segments(Cut):
+    """A segment ends after `length` steps, or with the episode of any of the lanes."""
+
+    def __init__(self, lanes: int, length: int) -> None:
+        super().__init__(lanes)
+        self._length = length
+
+    def is_due(self, ended: np.ndarray) -> bool:
+        self.now += 1
+        return bool(ended.any()) or self.now - self.keep_from == self._length
+
+    def take(self, is_last: bool) -> Cutting:
+        steps, self.keep_from = self.now - self.keep_from, self.now
+        return Cutting(np.ones((steps, self.lanes), dtype=bool))
+
+
+class A3CHead(ActorCriticHead):
+    @dataclass
+    class HParams(ActorCriticHead.HParams):
+        # The weight of the entropy bonus, beta.
+        entropy_loss_coef: NonNegative = 0.01
+        # The weight of the critic's squared error.
+        critic_loss_coef: NonNegative = 0.25
+        # Worker processes. Each plays an equal part of the num_envs lanes.
+        workers: Count = 2
+        # Workers take turns, which repeats exactly, or all run at once.
+        mode: Literal["round_robin", "asynchronous"] = "round_robin"
+        # The most steps in a segment.
+        t_max: Count = 5
+        # The loss of n steps is their sum, that sum times t_max/n, or that sum over n.
+        rescale_loss: Literal["sum", "t_max", "mean"] = "sum"
+        # 1 gives plain n-step returns; less leans more on the critic.
+        gae_lambda: Fraction = 1.0
+        # Standardise the advantages of each segment.
+        normalize_advantages: bool = False
+
+    loss_name = "a3c"
+    learner_defaults: ClassVar[dict[str, Any]] = ActorCriticHead.learner_defaults | {
+        "optimizer": "rmsprop",
+        "learning_rate": 7e-4,
+        "lr_schedule": "linear",
+    }
+
+    @classmethod
+    def unused_options(cls, hparams: Any, multihead: bool) -> dict[str, str]:
+        own = {"updates_per_batch": "in a3c, where each segment gives one gradient"}
+        return super().unused_options(hparams, multihead) | own
+
+    def make_cut(self, lanes: int) -> Cut:
+        return Segments(lanes, self.hparams.t_max)
+
+    def targets(self, rollout: Rollout) -> Targets:
+        # The loss is a mean over rows, so a weight of n makes it a sum over each lane's steps.
+        options, targets = self.hparams, super().targets(rollout)
+        weight = {"sum": len(rollout.used), "t_max": options.t_max, "mean": 1}[options.rescale_loss]
+        return replace(targets, weights=torch.full_like(targets.y, weight))
+
+
+class A3C(BaselineMethod, target_setting=ContinualRLSetting, name="a3c"):
+    """Advantage actor-critic in worker processes that train one shared model."""
+
+    fixed_head = A3CHead
+
+    def configure(self, setting: SettingView) -> None:
+        super().configure(setting)
+        if setting.batch_size % self.head_hparams.workers:
+            raise UserError(
+                f"The {setting.batch_size} lanes (num_envs) cannot be shared equally among "
+                f"{self.head_hparams.workers} workers."
+            )
+        precision = str((self.hparams.trainer_options or {}).get("precision", 32))
+        if setting.device.type != "cpu" or precision not in ("32", "32-true"):
+            raise UserError("The workers of a3c run on the CPU, in 32-bit precision.")
+
+    def make_feed(self, env: Environment) -> Feed:
+        options = self.head_hparams
+        cut = self.make_cut(env.batch_size // options.workers)
+        in_turns = options.mode == "round_robin"
+        return WorkerFeed(env, self.model, cut, self._acting_generator, options.workers, in_turns)

@@ -1,0 +1,92 @@
+"""Deep Q-learning (Mnih et al., 2015), with double Q-learning (van Hasselt et al., 2016).
+
+V(s′) = Q̄(s′, argmax Q(s′, ·)). Loss: Huber(Q(s, a) − y). Strategies see the softmax of Q.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor
+from torch.nn import functional as F
+
+from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
+from sequoia_like.core.distributions import Categorical, Prediction, categorical_of
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.options import Count, Fraction, Positive, Share
+from sequoia_like.methods.agents.off_policy import OffPolicyHead, OffPolicyModel, Successors
+from sequoia_like.methods.baseline.heads.base import HeadSpec
+from sequoia_like.methods.baseline.method import BaselineMethod
+from sequoia_like.settings import ContinualRLSetting
+
+
+def of_actions(values: Tensor, actions: Tensor) -> Tensor:
+    """From values whose last two dimensions are [row, action], those of each row's action."""
+    return values[..., torch.arange(len(actions)), actions]
+
+
+class DQNHead(OffPolicyHead):
+    @dataclass
+    class HParams(OffPolicyHead.HParams):
+        # Rows in an update.
+        minibatch_size: Count = 128
+        # Updates for each environment step, whatever num_envs is.
+        updates_per_step: Positive = 0.25
+        # How far the target network moves toward the learner's. 1 copies.
+        tau: Share = 1.0
+        # Updates between two such moves.
+        target_update_every: Count = 100
+        # The chance of a random action falls from 1 to this.
+        final_epsilon: Fraction = 0.05
+        # The share of each fit over which it falls.
+        exploration_share: Share = 0.2
+
+    action_spaces = (Discrete,)
+    learner_defaults: ClassVar[dict[str, Any]] = OffPolicyHead.learner_defaults | {
+        "lr_schedule": "linear",
+        "max_grad_norm": 10.0,
+    }
+
+    def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
+        super().__init__(spec, hparams)
+        assert isinstance(spec.action_space, Discrete)
+        self.network = self.make_network(int(spec.action_space.n))
+
+    @classmethod
+    def unused_options(cls, hparams: Any, multihead: bool) -> dict[str, str]:
+        own = {"deterministic_evaluation": "with Q-values, which give no policy to sample"}
+        return super().unused_options(hparams, multihead) | own
+
+    def forward(self, observations: Observations, representations: Tensor) -> Prediction:
+        q = self.network(representations).float()
+        return Prediction(q.argmax(-1), Categorical(q))
+
+    def explore(self, policy: Categorical, generator: torch.Generator, done: float) -> Tensor:
+        fallen = min(done / self.hparams.exploration_share, 1)
+        epsilon = 1 - fallen * (1 - self.hparams.final_epsilon)
+        is_random = torch.rand(policy.batch_size, generator=generator) < epsilon
+        return torch.where(is_random, self.uniform(policy, generator), policy.mode())
+
+    def next_value(self, successors: Successors) -> Tensor:
+        best = successors.policy().mode()
+        return of_actions(successors.by_targets(successors.policy).logits, best)
+
+    def get_loss(
+        self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards
+    ) -> Loss:
+        assert actions is not None
+        q = of_actions(categorical_of(forward_pass).logits, actions.y_pred)
+        return Loss("dqn", F.huber_loss(q, rewards.y))
+
+    def diagnose(self, forward_pass: ForwardPass, actions: Actions | None) -> dict[str, Tensor]:
+        assert actions is not None
+        return {"q": of_actions(categorical_of(forward_pass).logits, actions.y_pred)}
+
+
+class DQN(BaselineMethod, target_setting=ContinualRLSetting):
+    """Double deep Q-learning, for discrete actions."""
+
+    action_spaces = (Discrete,)
+    fixed_head = DQNHead
+    model_class = OffPolicyModel

@@ -1,0 +1,60 @@
+"""The routine of agents that learn from a buffer of past steps."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.options import Count
+from sequoia_like.methods.agents.trailing import TrailingModel
+from sequoia_like.methods.driver.buffer import ReplayBuffer
+from sequoia_like.methods.driver.routine import Routine
+from sequoia_like.methods.encoders.layers import flat_size
+
+_MOST_STEPS, _MOST_BYTES = 1_000_000, 2**31
+
+
+@dataclass
+class ReplayOptions:
+    # Steps that the buffer holds. Unset: a million, or as many as fit in 2 GiB.
+    buffer_size: Count | None = None
+    # Empty it for each task, keep the latest steps, or keep a uniform sample. Unset: reset if told.
+    buffer: Literal["reset", "keep", "reservoir"] | None = None
+
+
+class Replay(Routine):
+    saved: ClassVar[tuple[str, ...]] = ("buffer",)
+    learner: TrailingModel
+
+    @property
+    def steps_per_entry(self) -> int:
+        return 1
+
+    def configure(self) -> None:
+        options, setting = self.options, self.setting
+        has_boundaries = setting.assumptions.fit_per_task
+        options.buffer = options.buffer or ("reset" if has_boundaries else "keep")
+        if options.buffer == "reset" and not has_boundaries:
+            raise UserError(f"buffer reset needs task boundaries, and {setting.name} tells none.")
+        for strategy in self.updater.strategies:
+            if strategy.role == "isolates" and has_boundaries and options.buffer != "reset":
+                raise UserError(
+                    f"{strategy.name} needs buffer reset: old steps would go on training old heads."
+                )
+        # A step holds two observations of 4-byte floats.
+        fitting = _MOST_BYTES // (8 * flat_size(setting.observation_space))
+        options.buffer_size = options.buffer_size or min(_MOST_STEPS, fitting)
+        if options.buffer_size < self.steps_per_entry:
+            raise UserError("buffer_size is below rollout_length, so it would hold nothing.")
+        self.buffer = ReplayBuffer(
+            options.buffer_size // self.steps_per_entry,
+            self.generator,
+            "reservoir" if options.buffer == "reservoir" else "latest",
+        )
+        self.learner.start_trailing()
+
+    def start_fit(self) -> None:
+        if self.options.buffer == "reset":
+            self.buffer.clear()
+
+    def statistics(self) -> dict[str, float]:
+        return {"buffer_bytes": self.buffer.nbytes}

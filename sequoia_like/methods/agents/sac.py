@@ -1,0 +1,158 @@
+"""Soft actor-critic (Haarnoja et al., 2018), also for discrete actions (Christodoulou, 2019).
+
+V(s) = E_a[min Q(s, a) − α log π(a|s)]: one reparameterised sample, or an exact sum if discrete.
+The target has V(s′) by Q̄. Loss: (Q(s, a) − y)² for each critic, −V(s) for the actor, and
+α·sg(H − H*) for the temperature. A continuous action is the tanh of a sample of the distribution.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sequoia_like.core.batch import Actions, ForwardPass, Inputs, Observations, Rewards
+from sequoia_like.core.distributions import (
+    Categorical,
+    Distribution,
+    Normal,
+    Prediction,
+    distribution_of,
+)
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.options import Positive
+from sequoia_like.methods.agents.critics import Critics, bounded_size
+from sequoia_like.methods.agents.dqn import of_actions
+from sequoia_like.methods.agents.off_policy import OffPolicyHead, OffPolicyModel, Successors
+from sequoia_like.methods.baseline.heads.base import HeadSpec
+from sequoia_like.methods.baseline.method import BaselineMethod
+from sequoia_like.methods.driver.modes import FreezeParameters
+from sequoia_like.settings import ContinualRLSetting
+
+_LOG_STD_RANGE = (-20, 2)
+
+
+def squashed_log_prob(policy: Normal, u: Tensor) -> Tensor:
+    """The density of tanh(u), in a form that stays finite where the tanh is 1."""
+    return policy.log_prob(u) - 2 * (math.log(2) - u - F.softplus(-2 * u)).sum(-1)
+
+
+class SACHead(OffPolicyHead):
+    @dataclass
+    class HParams(OffPolicyHead.HParams):
+        # The weight of the entropy, alpha, at the start.
+        temperature: Positive = 1.0
+        # Adjust it so that the entropy nears target_entropy.
+        learn_temperature: bool = True
+        # Unset: minus the number of action dimensions, or half the log of the number of actions.
+        target_entropy: float | None = None
+
+    action_spaces = (Discrete, Box)
+
+    def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
+        super().__init__(spec, hparams)
+        space, options = spec.action_space, self.hparams
+        self._is_discrete = isinstance(space, Discrete)
+        if isinstance(space, Discrete):
+            outputs, most = int(space.n), math.log(space.n)
+            usual = most / 2
+        else:
+            size = bounded_size(space)
+            outputs, most, usual = 2 * size, size * math.log(2), -float(size)
+        if options.target_entropy is None:
+            options.target_entropy = usual
+        if options.target_entropy > most:
+            raise UserError(f"target_entropy is above {most:.3f}, the most that {space} can have.")
+        self.actor, self.critics = self.make_network(outputs), Critics(spec, 2)
+        self.log_temperature = nn.Parameter(
+            torch.tensor(math.log(options.temperature)), options.learn_temperature
+        )
+
+    @classmethod
+    def unused_options(cls, hparams: Any, multihead: bool) -> dict[str, str]:
+        own = {} if hparams.learn_temperature else {"target_entropy": "without learn_temperature"}
+        return super().unused_options(hparams, multihead) | own
+
+    @classmethod
+    def uses_activation(cls, hparams: Any) -> bool:
+        return True
+
+    def forward(self, observations: Observations, representations: Tensor) -> Prediction:
+        output = self.actor(representations).float()
+        if self._is_discrete:
+            return Prediction(output.argmax(-1), Categorical(output))
+        mean, log_std = output.chunk(2, -1)
+        return Prediction(self.to_environment(mean), Normal(mean, log_std.clamp(*_LOG_STD_RANGE)))
+
+    def to_environment(self, sample: Tensor) -> Tensor:
+        return sample if self._is_discrete else super().to_environment(sample.tanh())
+
+    def uniform(self, policy: Distribution, generator: torch.Generator) -> Tensor:
+        drawn = super().uniform(policy, generator)
+        return drawn if self._is_discrete else (0.999999 * drawn).atanh()
+
+    def _value_and_entropy(self, policy: Any, q: Callable[..., Tensor]) -> tuple[Tensor, Tensor]:
+        if self._is_discrete:
+            expected, entropy = (policy.logits.softmax(-1) * q().amin(0)).sum(-1), policy.entropy()
+        else:
+            u = policy.mean + policy.log_std.exp() * torch.randn_like(policy.mean)
+            expected, entropy = q(u.tanh()).amin(0), -squashed_log_prob(policy, u)
+        return expected + self.log_temperature.detach().exp() * entropy, entropy
+
+    def next_value(self, successors: Successors) -> Tensor:
+        def target_q(*actions: Tensor) -> Tensor:
+            return successors.by_targets(lambda: self.critics(successors.x, *actions))
+
+        return self._value_and_entropy(successors.policy(), target_q)[0]
+
+    def _q_of(self, x: Inputs, actions: Actions | None) -> Tensor:
+        assert actions is not None
+        if self._is_discrete:
+            return of_actions(self.critics(x), actions.y_pred)
+        return self.critics(x, actions.y_pred.tanh())
+
+    def get_loss(
+        self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards
+    ) -> Loss:
+        x = forward_pass.observations.x
+        terms = {"critic": (self._q_of(x, actions) - rewards.y).square().mean(1).sum()}
+        with FreezeParameters([self.critics]):
+            value, entropy = self._value_and_entropy(
+                distribution_of(forward_pass), lambda *chosen: self.critics(x, *chosen)
+            )
+        terms["actor"] = -value.mean()
+        if self.hparams.learn_temperature:
+            excess = entropy.detach().mean() - self.hparams.target_entropy
+            terms["temperature"] = self.log_temperature.exp() * excess
+        return Loss("sac", losses={name: Loss(name, term) for name, term in terms.items()})
+
+    def actor_parameters(self) -> Iterator[nn.Parameter]:
+        return self.actor.parameters()
+
+    def critic_parameters(self) -> Iterator[nn.Parameter]:
+        return self.critics.parameters()
+
+    def critic_outputs(self, observations: Observations, representations: Tensor) -> list[Tensor]:
+        chosen = self(observations, representations).distribution.mode()
+        return [self._q_of(observations.x, Actions(chosen.detach()))]
+
+    def diagnose(self, forward_pass: ForwardPass, actions: Actions | None) -> dict[str, Tensor]:
+        x = forward_pass.observations.x
+        q = self._q_of(x, actions).mean(0)
+        # After the tanh, as the temperature sees it.
+        _, entropy = self._value_and_entropy(
+            distribution_of(forward_pass), lambda *chosen: self.critics(x, *chosen)
+        )
+        return {"q": q, "entropy": entropy, "temperature": self.log_temperature.exp().expand_as(q)}
+
+
+class SAC(BaselineMethod, target_setting=ContinualRLSetting):
+    """Soft actor-critic with a learned temperature, for continuous or discrete actions."""
+
+    fixed_head = SACHead
+    model_class = OffPolicyModel

@@ -1,0 +1,165 @@
+"""Trust region policy optimisation (Schulman et al., 2015).
+
+Maximise mean(ρA), less the strategies' penalties, subject to KL(π_old ‖ π) ≤ δ. With g the gradient
+and F the Fisher, conjugate gradient solves (F + damping) x = g. The step is x·√(2δ / xᵀFx), halved
+until it gains and keeps the bound. The critic is then fitted to A + V_old in minibatches.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from sequoia_like.core.batch import Actions
+from sequoia_like.core.distributions import Distribution, distribution_of
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.options import Count, Fraction, Positive
+from sequoia_like.methods.baseline.heads.critic import ActorCriticHead
+from sequoia_like.methods.baseline.heads.ppo import probability_ratio
+from sequoia_like.methods.baseline.method import BaselineMethod
+from sequoia_like.methods.driver.cuts import Cut, FixedLength
+from sequoia_like.methods.driver.feeds import Portion
+from sequoia_like.methods.driver.memory import as_sequences
+from sequoia_like.methods.driver.minibatches import minibatches
+from sequoia_like.methods.driver.modes import evaluating
+from sequoia_like.methods.driver.routine import Routine
+from sequoia_like.methods.driver.rows import Rows
+from sequoia_like.settings import ContinualRLSetting
+
+
+def _flat(tensors: Any) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def conjugate_gradient(times: Callable[[Tensor], Tensor], target: Tensor, steps: int) -> Tensor:
+    """Approaches the x with times(x) = target."""
+    x, residual, direction = torch.zeros_like(target), target, target
+    size = first_size = residual.dot(residual)
+    for _ in range(steps):
+        if size <= 1e-10 * first_size:
+            break
+        image = times(direction)
+        length = size / direction.dot(image)
+        x, residual = x + length * direction, residual - length * image
+        size, earlier = residual.dot(residual), size
+        direction = residual + size / earlier * direction
+    return x
+
+
+class TrustRegion(Routine):
+    saved = ("rejected",)
+
+    def configure(self) -> None:
+        self.rejected = 0
+
+    def learn(self, portion: Portion, most: int) -> Iterator[Loss]:
+        options, continues = self.options, portion.continues
+        assert continues is not None
+        within_run = torch.arange(len(continues)) % options.sequence_length > 0
+        rows = as_sequences(portion.rows, continues & within_run)
+        with self.learner.focusing_on("actor"):
+            policy_loss = self.updater.update(rows, is_new=True, own_step=partial(self._step, rows))
+        yield policy_loss
+        for _ in range(options.critic_epochs):
+            for part in minibatches(portion, options.minibatch_size, 1, self.generator):
+                with self.learner.focusing_on("critic"):
+                    critic_loss = self.updater.update(part)
+                yield policy_loss + critic_loss.losses[TRPOHead.loss_name]
+
+    def _policy(self, rows: Rows) -> Distribution:
+        return distribution_of(self.learner(rows.observations))
+
+    def _step(self, rows: Rows) -> list[nn.Parameter]:
+        with evaluating(self.learner), torch.enable_grad():
+            policy = self._policy(rows)
+            old = policy.detach().map(Tensor.clone)
+            candidates = [p for p in self.learner.parameters() if p.grad is not None]
+            slopes = torch.autograd.grad(
+                old.kl(policy).mean(), candidates, create_graph=True, allow_unused=True
+            )
+            # What the policy does not depend on, such as a decoder, is left to the optimiser.
+            slope_of = {p: s for p, s in zip(candidates, slopes, strict=True) if s is not None}
+            parameters, slope = list(slope_of), _flat(slope_of.values())
+            descent = -_flat(parameter.grad for parameter in parameters)
+            # A weight that a strategy keeps fixed has no gradient, and must stay out of the step.
+            is_free = descent != 0
+
+            def fisher_times(vector: Tensor) -> Tensor:
+                image = torch.autograd.grad(slope.dot(vector), parameters, retain_graph=True)
+                return _flat(image) * is_free + self.options.damping * vector
+
+            direction = conjugate_gradient(fisher_times, descent, self.options.cg_steps)
+            curvature = direction.dot(fisher_times(direction))
+            if curvature > 0:
+                step = direction * (2 * self.options.max_kl / curvature).sqrt()
+                self.rejected += not self._search(rows, old, parameters, step)
+        return parameters
+
+    @torch.no_grad()
+    def _search(
+        self, rows: Rows, old: Distribution, parameters: list[nn.Parameter], step: Tensor
+    ) -> bool:
+        start, loss = _flat(parameters), self.updater.loss_on(rows).loss
+
+        def move_to(vector: Tensor) -> None:
+            parts = vector.split([parameter.numel() for parameter in parameters])
+            for parameter, part in zip(parameters, parts, strict=True):
+                parameter.copy_(part.view_as(parameter))
+
+        for halvings in range(self.options.line_search_steps):
+            move_to(start + step / 2**halvings)
+            is_near = old.kl(self._policy(rows)).mean() <= self.options.max_kl
+            if is_near and self.updater.loss_on(rows).loss < loss:
+                return True
+        move_to(start)
+        return False
+
+    def statistics(self) -> dict[str, float]:
+        return {"steps_rejected": self.rejected}
+
+
+class TRPOHead(ActorCriticHead):
+    @dataclass
+    class HParams(ActorCriticHead.HParams):
+        # Steps of each lane in a rollout.
+        rollout_length: Count = 128
+        # The bound on the mean KL divergence of a step, delta.
+        max_kl: Positive = 0.01
+        # Added to the Fisher's diagonal.
+        damping: Positive = 0.01
+        # Iterations of conjugate gradient.
+        cg_steps: Count = 10
+        # Step lengths that are tried, each half the last.
+        line_search_steps: Count = 10
+        # Passes over each rollout that fit the critic. learning_rate is for these.
+        critic_epochs: Count = 10
+        # Rows in an update of the critic.
+        minibatch_size: Count = 256
+        # 1 gives plain n-step returns; less leans more on the critic.
+        gae_lambda: Fraction = 0.97
+        # Standardise the advantages of each rollout.
+        normalize_advantages: bool = True
+        # The most steps that a gradient flows back through a recurrent state.
+        sequence_length: Count = 16
+
+    loss_name = "trpo"
+    routine = TrustRegion
+    learner_defaults: ClassVar[dict[str, Any]] = ActorCriticHead.learner_defaults | {
+        "learning_rate": 2e-3,
+        "max_grad_norm": None,
+    }
+
+    def make_cut(self, lanes: int) -> Cut:
+        return FixedLength(lanes, self.hparams.rollout_length)
+
+    def objective(self, policy: Distribution, actions: Actions, advantages: Tensor) -> Tensor:
+        return probability_ratio(policy, actions) * advantages
+
+
+class TRPO(BaselineMethod, target_setting=ContinualRLSetting):
+    """Trust region policy optimisation."""
+
+    fixed_head = TRPOHead

@@ -1,0 +1,28 @@
+"""A shuffled pass over a rollout's rows."""
+
+from collections.abc import Iterator
+
+import torch
+
+from sequoia_like.methods.driver.feeds import Portion
+from sequoia_like.methods.driver.memory import as_sequences, has_memory
+from sequoia_like.methods.driver.rows import Rows
+
+
+def minibatches(
+    portion: Portion, size: int, sequence_length: int, generator: torch.Generator
+) -> Iterator[Rows]:
+    """Equally large parts of at most `size` rows, so that none is a stray row or two.
+
+    A recurrent learner's rows stay in runs of `sequence_length`, each from its stored state.
+    """
+    rows, count = portion.rows, portion.rows.batch_size
+    length = sequence_length if has_memory(rows.observations.x) else 1
+    runs = torch.randperm(-(-count // length), generator=generator)
+    order = (runs[:, None] * length + torch.arange(length)).flatten()
+    for part in order[order < count].tensor_split(-(-count // size)):
+        continues = None
+        if length > 1 and portion.continues is not None:
+            continues = portion.continues[part] & (part % length > 0)
+            continues[0] = False
+        yield as_sequences(rows[part], continues)
