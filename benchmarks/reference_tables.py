@@ -81,7 +81,7 @@ FASHION = [
 PEER_BUFFER = 500
 _SHARED = {"mem_size": PEER_BUFFER, "batch_size_mem": 32}
 PEERS = {
-    Cell((f"`{name}`",), f"{_FASHION} {name} --{name}.buffer_size {PEER_BUFFER}", seeds=10): _SHARED
+    Cell((f"`{name}`",), f"{_FASHION} {name} --{name}.buffer_size {PEER_BUFFER}", seeds=30): _SHARED
     | options
     for name, options in {
         "derpp": {"strategy": "DER", "learning_rate": 0.07, "alpha": 0.1, "beta": 2},

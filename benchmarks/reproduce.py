@@ -6,7 +6,6 @@ It needs the extras bench and pretrained. Runs that have finished are not repeat
 """
 
 import argparse
-import re
 import shlex
 from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing import get_context
@@ -16,7 +15,7 @@ import avalanche_peer
 import numpy as np
 import reference_tables as tables
 from reference_tables import Cell
-from running import run
+from running import run, write_table
 
 from sequoia_like import Config
 from sequoia_like.settings import IncrementalSLSetting
@@ -71,16 +70,6 @@ def row(cell: Cell, sides: list[list[Future]], is_judged: bool) -> list[str]:
     return [*cell.labels, str(cell.seeds), *map(figure, percents), *verdict]
 
 
-def write_table(name: str, header: list[str], rows: list[list[str]]) -> None:
-    lines = [f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows)]
-    marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
-    page, found = marked.subn(lambda _: "".join(lines), PAGE.read_text("utf-8"), count=1)
-    if not found:
-        raise SystemExit(f"{PAGE} has no place for the table {name}.")
-    PAGE.write_text(page, "utf-8")
-    print("".join(lines), flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -109,7 +98,9 @@ def main() -> None:
         started = {cell: start(cell) for name in options.tables for cell in TABLES[name][1]}
         for name in options.tables:
             header, cells = TABLES[name]
-            write_table(name, header, [row(c, started[c], "Verdict" in header) for c in cells])
+            write_table(
+                PAGE, name, header, [row(c, started[c], "Verdict" in header) for c in cells]
+            )
     finally:
         # A failure should not wait for hours of queued runs.
         pool.shutdown(cancel_futures=True)

@@ -1,4 +1,4 @@
-"""Running a command line as a user would, in a directory that is named after it."""
+"""Running a command line as a user would, in a directory that is named after it, and tables."""
 
 import contextlib
 import io
@@ -24,3 +24,13 @@ def run(flags: str, seed: int, output_dir: Path, dataset: str | None = None) -> 
         if main(arguments):
             raise RuntimeError(f"sequoia-like {shlex.join(arguments)} failed.")
     return Results.load(directory)
+
+
+def write_table(path: Path, name: str, header: list[str], rows: list[list[str]]) -> None:
+    lines = [f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows)]
+    marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
+    page, found = marked.subn(lambda _: "".join(lines), path.read_text("utf-8"), count=1)
+    if not found:
+        raise SystemExit(f"{path} has no place for the table {name}.")
+    path.write_text(page, "utf-8")
+    print("".join(lines), flush=True)

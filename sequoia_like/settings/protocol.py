@@ -125,6 +125,8 @@ class _Run:
         for task in tasks[len(board.reference_auc) :]:
             self.interruption.stop_if_pending()
             run = _Run(self.setting, source.only(task), reference, config)
+            # From the same step, so that eval_every puts the points of both curves alike.
+            run.board = Scoreboard([0, *board.row_steps][source.visits.index(task)])
             run.interruption, run.tracking = self.interruption, Tracking(config, {}, "", 0, 0)
             with seeded_globals(derive_seed(config.seed, "globals"), self.view.device):
                 reference.training = True

@@ -31,7 +31,8 @@ class Scoreboard(Stateful):
         "reference_auc",
     )
 
-    def __init__(self) -> None:
+    def __init__(self, first_step: int = 0) -> None:
+        self._first_step = first_step
         self.initial: list[Metrics] = []
         self.rows: list[list[Metrics]] = []
         self.row_steps: list[int] = []
@@ -40,14 +41,14 @@ class Scoreboard(Stateful):
         self.probes: list[dict[str, float]] = []
         # These four count only the fits that have returned.
         self.online: list[Metrics] = []
-        self.fits = self.train_steps = self.valid_steps = 0
+        self.fits, self.train_steps, self.valid_steps = 0, first_step, 0
         self.seconds = {"train": 0.0, "eval": 0.0}
         self.auc: list[float] = []
         self.reference_auc: list[float] = []
 
     def area(self, row: int, task: int, bounds: Sequence[float]) -> float:
         """Under one task's scores, from the evaluation before a visit to the one after it."""
-        start, stop = [0, *self.row_steps][row : row + 2]
+        start, stop = [self._first_step, *self.row_steps][row : row + 2]
         if start == stop:
             raise UserError("forward_transfer_auc is undefined: a task got no steps.")
         before, after = (

@@ -4,8 +4,8 @@ They have one network for all tasks, empty their replay buffer at each boundary,
 checkpointed between tasks only.
 """
 
-import importlib
 import inspect
+import pkgutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,6 +31,10 @@ _SET_ELSEWHERE = ("env", "policy", "learning_rate", "seed", "device")
 _COUNTERS = ("_n_updates", "_n_calls")
 
 
+def _sb3(name: str) -> Any:
+    return pkgutil.resolve_name(f"stable_baselines3:{name}")
+
+
 class _Spaces(gym.Env[Any, Any]):
     """SB3 reads the spaces from an environment, and there is none before `fit`."""
 
@@ -53,17 +57,20 @@ class SB3Method(Method, target_setting=ContinualRLSetting):
 
     def configure(self, setting: SettingView) -> None:
         try:
-            self._sb3: Any = importlib.import_module("stable_baselines3")
+            agent_class = _sb3(self.algorithm)
         except ImportError as error:
             raise UserError(f"{self.name} needs the extra sb3: {error}.") from error
         options, space = self.hparams, setting.observation_space
-        agent_class, arguments = getattr(self._sb3, self.algorithm), dict(options.arguments or {})
+        arguments = dict(options.arguments or {})
         known = inspect.signature(agent_class).parameters
         refuse_unknown(arguments, known, f"SB3's {self.algorithm}")
         for name in arguments.keys() & _SET_ELSEWHERE:
             raise UserError(f"arguments cannot set {name}, which the run's own options decide.")
         if options.learning_rate is not None:
             arguments["learning_rate"] = options.learning_rate
+        if "buffer_size" in known:
+            # It is allocated at once, and never holds more than one fit's steps.
+            arguments.setdefault("buffer_size", min(known["buffer_size"].default, setting.budget))
         is_image = len(space.shape or ()) == 3 and min(space.shape[1:]) >= 36  # type: ignore[index]
         usual = "CnnPolicy" if is_image else "MlpPolicy"
         policy = options.policy or ("MultiInputPolicy" if isinstance(space, Dict) else usual)
@@ -72,20 +79,26 @@ class SB3Method(Method, target_setting=ContinualRLSetting):
             "normalize_images": False,
             **arguments.get("policy_kwargs", {}),
         }
-        lanes = self._vectorised([partial(_Spaces, setting)] * setting.batch_size)
+        lanes = _sb3("common.vec_env.DummyVecEnv")([partial(_Spaces, setting)] * setting.batch_size)
         try:
             self.agent = agent_class(policy, lanes, device=setting.device, **arguments)
-        except (AssertionError, TypeError, ValueError) as error:
-            raise UserError(f"SB3's {self.algorithm} refuses its options: {error}") from error
-        self.agent.set_logger(self._sb3.common.logger.Logger(None, []))
+        except (AssertionError, MemoryError, RuntimeError, TypeError, ValueError) as error:
+            raise UserError(
+                f"SB3's {self.algorithm} cannot be built for this setting: {error}"
+            ) from error
+        self.agent.set_logger(_sb3("common.logger.Logger")(None, []))
         self._seed, self._fits = setting.seed, 0
 
-    def _vectorised(self, makers: Any) -> Any:
-        return self._sb3.common.vec_env.DummyVecEnv(makers)
+    def from_scratch(self) -> Method:
+        return type(self)(self.hparams)
 
     def fit(self, train_env: Environment, valid_env: Environment | None) -> None:
         agent, lanes = self.agent, range(train_env.batch_size)
-        agent.set_env(self._vectorised([partial(train_env.as_gymnasium, lane) for lane in lanes]))
+        agent.set_env(
+            _sb3("common.vec_env.DummyVecEnv")(
+                [partial(train_env.as_gymnasium, lane) for lane in lanes]
+            )
+        )
         agent.action_space.seed(derive_seed(self._seed, "warm-up", self._fits))
         self._fits += 1
         if getattr(agent, "replay_buffer", None) is not None:

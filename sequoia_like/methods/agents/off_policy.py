@@ -76,7 +76,7 @@ class OffPolicy(Replay):
         head: Any = self.learner.heads[0]
         if self.steps < self.options.warmup_steps:
             return head.uniform(distribution, generator)
-        return head.explore(distribution, generator, self.steps / (self.setting.budget or 1))
+        return head.explore(distribution, generator, self.learner.progress.in_fit)
 
     def learn(self, portion: Portion, most: int) -> Iterator[Loss]:
         options, rows = self.options, portion.rows

@@ -53,6 +53,7 @@ class Replay(Routine):
         self.learner.start_trailing()
 
     def start_fit(self) -> None:
+        self.learner.catch_up(1)
         if self.options.buffer == "reset":
             self.buffer.clear()
 

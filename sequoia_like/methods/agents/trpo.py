@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from sequoia_like.core.batch import Actions
 from sequoia_like.core.distributions import Distribution, distribution_of
+from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Positive
 from sequoia_like.methods.baseline.heads.critic import ActorCriticHead
@@ -24,7 +25,7 @@ from sequoia_like.methods.driver.cuts import Cut, FixedLength
 from sequoia_like.methods.driver.feeds import Portion
 from sequoia_like.methods.driver.memory import as_sequences
 from sequoia_like.methods.driver.minibatches import minibatches
-from sequoia_like.methods.driver.modes import evaluating
+from sequoia_like.methods.driver.modes import evaluating, layers_with_statistics
 from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.settings import ContinualRLSetting
@@ -53,6 +54,8 @@ class TrustRegion(Routine):
     saved = ("rejected",)
 
     def configure(self) -> None:
+        if any(layer.training for layer in layers_with_statistics(self.learner)):
+            raise UserError("Batch norm would move the policy past max_kl. Use freeze_encoder.")
         self.rejected = 0
 
     def learn(self, portion: Portion, most: int) -> Iterator[Loss]:

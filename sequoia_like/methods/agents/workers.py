@@ -17,7 +17,7 @@ import cloudpickle
 import torch
 
 from sequoia_like.core.environment import Environment
-from sequoia_like.core.errors import WorkerFailed
+from sequoia_like.core.errors import WorkerFailed, warn
 from sequoia_like.core.metrics import GradientUsageMetric
 from sequoia_like.core.seeding import derive_seed
 from sequoia_like.core.wire import receive, send
@@ -104,22 +104,34 @@ class WorkerFeed(Feed):
         self._connections: list[Any] = []
         self._processes: list[Any] = []
         self._playing: list[int] = []
-        self._cleanup = ExitStack()
+        self._cleanup, self._holding = ExitStack(), ExitStack()
 
     def _start(self) -> None:
         context, pickled = _context(), cloudpickle.dumps(self._learner)
-        self._cleanup.enter_context(self._env.lock)
+        self._cleanup.push(self._holding)
+        self._holding.enter_context(self._env.lock)
         for handle in self._env.split(len(self._states)):
             ours, theirs = context.Pipe()
             self._connections.append(self._cleanup.enter_context(ours))
             with theirs:
                 process = context.Process(target=_work, args=(theirs, handle, self._cut))
-                process.start()
+                try:
+                    process.start()
+                except (EOFError, OSError) as error:
+                    # Ctrl-C also reaches the process that makes workers, while it is starting.
+                    self._env.allow_checkpoint()
+                    raise WorkerFailed(f"A worker could not be started: {error}") from error
             self._cleanup.callback(process.join)
             self._cleanup.callback(process.kill)
             self._processes.append(process)
         for worker, state in enumerate(self._states):
             self._tell(worker, (pickled, state))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if lost := self._env.steps - self.usage.used - self.usage.dropped:
+            self.usage += GradientUsageMetric(dropped=lost)
+            warn(f"{lost} steps that asynchronous workers had under way are dropped.")
 
     def close(self) -> None:
         self._cleanup.close()
@@ -132,11 +144,9 @@ class WorkerFeed(Feed):
 
     @contextmanager
     def _unlocked(self) -> Iterator[None]:
-        self._env.lock.release()
-        try:
-            yield
-        finally:
-            self._env.lock.acquire()
+        self._holding.close()
+        yield
+        self._holding.enter_context(self._env.lock)
 
     def _tell(self, worker: int, message: Any) -> None:
         try:

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, Space
 
 from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.distributions import Prediction
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.options import (
     Count,
     build,
@@ -29,6 +29,7 @@ from sequoia_like.methods.baseline.model import BaselineModel
 from sequoia_like.methods.baseline.normaliser import Normaliser
 from sequoia_like.methods.driver.cuts import Cut
 from sequoia_like.methods.driver.method import DrivenMethod
+from sequoia_like.methods.driver.modes import layers_with_statistics
 from sequoia_like.methods.driver.options import DriverOptions
 from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.strategy import Strategy
@@ -41,6 +42,7 @@ from sequoia_like.methods.encoders.making import (
     output_size,
     unused_encoder_options,
 )
+from sequoia_like.methods.encoders.pretrained import is_pretrained
 from sequoia_like.methods.encoders.recurrent import RecurrentEncoder
 from sequoia_like.settings import ContinualRLSetting
 
@@ -217,6 +219,11 @@ class BaselineMethod(DrivenMethod):
         size = output_size(encoder, space)
         if options.freeze_encoder:
             encoder = freeze(encoder, options, is_cached="feature_cache" not in self._unused)
+        elif setting.assumptions.kind == "rl" and layers_with_statistics(encoder):
+            warn(
+                "The encoder has batch norm, so the policy that is updated is not the one that "
+                "acted. Ratios, KL bounds and target networks do not allow for that."
+            )
         is_recurrent = getattr(self.head_hparams, "recurrent", False)
         memory_size = self.head_hparams.memory_size if is_recurrent else 0
         if is_recurrent:
@@ -246,6 +253,10 @@ class BaselineMethod(DrivenMethod):
         model = self.model_class(encoder, heads, inference)
         model.memory_size = memory_size
         if options.normalize_observations:
+            if options.encoder == "grid" or is_pretrained(options.encoder):
+                raise UserError(
+                    f"normalize_observations would spoil the input of {options.encoder}."
+                )
             model.normaliser = Normaliser(space, len(heads) if inference is None else 1)
         return model
 

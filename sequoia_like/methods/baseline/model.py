@@ -38,7 +38,6 @@ class BaselineModel(Learner):
         self._idle_in: dict[str, list[nn.Parameter]] | None = None
 
     def normalised(self, observations: Observations) -> Observations:
-        """What the encoder and the heads are given. Rows and forward passes stay raw."""
         if self.normaliser is None:
             return observations
         return replace(observations, x=self.normaliser(observations.x, observations.task_labels))

@@ -21,13 +21,15 @@ class Diagnostics(Stateful):
 
     def __init__(self, learner: Learner, every: int) -> None:
         self._learner, self._every, self._next = learner, every, 0
-        self._values: dict[str, float] = {}
+        # By the number of the update.
+        self._values: dict[int, dict[str, float]] = {}
 
     def is_due(self, updates: int) -> bool:
         """An update that trains only the critic passes its turn on to the next."""
         if updates < self._next or self._learner.focus == "critic":
             return False
         self._next = (updates // self._every + 1) * self._every
+        self._latest = self._values[updates + 1] = {}
         return True
 
     @contextmanager
@@ -65,8 +67,11 @@ class Diagnostics(Stateful):
         return {"gradient_mean": mean.abs().mean(), "gradient_variance": variance.mean()}
 
     def before_clipping(self) -> None:
-        for network in ("actor", "critic"):
-            parameters = self._learner.parameters_of(network).values()
+        learner = self._learner
+        # A strategy's modules, such as further columns, are trained with the actor.
+        actor = [*learner.parameters_of("actor").values(), *learner.strategy_modules.parameters()]
+        critic = list(learner.parameters_of("critic").values())
+        for network, parameters in (("actor", actor), ("critic", critic)):
             if gradients := [p.grad for p in parameters if p.grad is not None]:
                 self._note({f"{network}_gradient_norm": nn.utils.get_total_norm(gradients)})
 
@@ -76,9 +81,9 @@ class Diagnostics(Stateful):
         self._note({"kl_to_previous": self._policy.kl(now).mean()})
 
     def _note(self, values: dict[str, Tensor]) -> None:
-        self._values |= {f"diagnostics/{name}": value.item() for name, value in values.items()}
+        self._latest |= {f"diagnostics/{name}": value.item() for name, value in values.items()}
 
-    def take(self) -> dict[str, float]:
-        """The latest values, once."""
+    def take(self) -> dict[int, dict[str, float]]:
+        """What has been measured since the last call."""
         values, self._values = self._values, {}
         return values

@@ -24,7 +24,7 @@ from sequoia_like.methods.driver.validation import BestWeights
 class Fitting(Stateful):
     """It is also the counter that the Trainer iterates: an epoch runs up to the next validation."""
 
-    saved = ("feed", "best", "_first_update", "_portions", "_done", "_unlogged")
+    saved = ("feed", "best", "_first_update", "_portions", "_done", "_unlogged", "_validated_at")
 
     trainer: Trainer
     routine: Routine
@@ -43,7 +43,7 @@ class Fitting(Stateful):
         self._first_update = self.updater.updates
         # The episodes and steps since the last entry in the log.
         self._unlogged: dict[str, Metrics] = {}
-        self._portions = 0
+        self._portions = self._validated_at = 0
         # The share of training that lay behind after the last step.
         self._done = 0.0
 
@@ -118,8 +118,9 @@ class Fitting(Stateful):
         if every and (is_last or self.updater.updates // every > before // every):
             self._log(Loss(loss.name, loss.loss, loss.losses, loss.metrics | self._unlogged))
             self._unlogged = {}
-        if self.updater.diagnostics is not None and (values := self.updater.diagnostics.take()):
-            self._log_values(values)
+        if self.updater.diagnostics is not None:
+            for updates, values in self.updater.diagnostics.take().items():
+                self._log_values(values, updates)
         return {"loss": loss.loss, "losses": loss}
 
     def _learn(self, portion: Portion) -> Loss | None:
@@ -145,16 +146,20 @@ class Fitting(Stateful):
         assert self.validate is not None
         loss = self.validate()
         self._log(loss)
+        # Without an update, as in an agent's warm-up, a lack of gain says nothing.
+        if self.updates == self._validated_at:
+            return
+        self._validated_at = self.updates
         self.updater.optimisation.after_validation(float(loss.loss))
         if self.best is not None and self.best.should_stop(float(loss.loss)):
             self.trainer.should_stop = True
 
     def _log(self, loss: Loss) -> None:
-        self._log_values(loss.to_log_dict())
+        self._log_values(loss.to_log_dict(), self.updater.updates)
 
-    def _log_values(self, values: dict[str, float]) -> None:
-        self.log(values | {"updates": self.updater.updates})
+    def _log_values(self, values: dict[str, float], updates: int) -> None:
+        self.log(values | {"updates": updates})
         # Lightning's own step count starts again with each task, so its loggers are told directly.
         self.updater.learner.log_dict(values, logger=False, batch_size=1)
         for logger in self.trainer.loggers:
-            logger.log_metrics(values, step=self.updater.updates)
+            logger.log_metrics(values, step=updates)

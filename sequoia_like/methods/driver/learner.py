@@ -103,6 +103,10 @@ class Learner(LightningModule, ABC):
     def observe(self, rows: Rows) -> None:
         """See the incoming rows before they are trained on."""
 
+    def normalised(self, observations: Observations) -> Observations:
+        """What the encoder and the heads are given. Rows and forward passes stay raw."""
+        return observations
+
     def after_learning(self, rows: Rows) -> None:
         """See the incoming rows when all updates on them have been made."""
 

@@ -4,7 +4,7 @@ import copy
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -35,7 +35,7 @@ from sequoia_like.methods.driver.phases import Phases
 from sequoia_like.methods.driver.probes import PROBES
 from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.strategy import Phase, Strategy
-from sequoia_like.methods.driver.trainer import TrainerFactory
+from sequoia_like.methods.driver.trainer import TrainerFactory, without_output
 from sequoia_like.methods.driver.unused import unused_driver_options
 from sequoia_like.methods.driver.update import Updater
 from sequoia_like.methods.driver.validation import (
@@ -101,6 +101,8 @@ class DrivenMethod(Method, Stateful):
         plain.use_strategies([])
         # What only has an effect across tasks has none in a run on one.
         plain.optional = frozenset(plain.given)
+        if trainer_options := self.hparams.trainer_options:
+            plain.hparams = replace(self.hparams, trainer_options=without_output(trainer_options))
         return plain
 
     def unused_options(self, setting: SettingView) -> dict[str, str]:

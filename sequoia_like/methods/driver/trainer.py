@@ -174,3 +174,11 @@ def run_trainer(
     finally:
         # Lightning leaves the model on the CPU.
         model.to(device)
+
+
+def without_output(options: Mapping[str, Any]) -> dict[str, Any]:
+    """For a side run, which must not write over the user's logs and checkpoints."""
+    callbacks = options.get("callbacks") or []
+    callbacks = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
+    kept = [callback for callback in callbacks if isinstance(callback, EarlyStopping)]
+    return {**options, "callbacks": kept, "logger": False, "enable_checkpointing": False}

@@ -132,7 +132,8 @@ class Updater(Stateful):
             self.learner.optimizers().step()  # type: ignore[union-attr]
             # Strategies tell by a gradient that a parameter has been trained.
             while self._withheld:
-                parameter, parameter.grad = self._withheld.popitem()
+                parameter, gradient = self._withheld.popitem()
+                parameter.grad = gradient
             self.updates += 1
             self.optimisation.after_update()
             for strategy in self.strategies:

@@ -48,12 +48,13 @@ def conv(space: Space[Any]) -> nn.Module:
 class _OneHotCells(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # Like any image of bytes, a grid arrives divided by 255.
-        codes = torch.arange(_GRID_CODES, device=x.device).view(-1, 1, 1)
-        return (
-            ((255 * x).round().clamp(max=_GRID_CODES - 1)[:, :, None] == codes)
-            .flatten(1, 2)
-            .float()
-        )
+        cells, codes = (255 * x).round(), torch.arange(_GRID_CODES, device=x.device)
+        # Not in a pass with gradients, where the check would keep `vmap` from the Fisher.
+        if not torch.is_grad_enabled() and cells.max() >= _GRID_CODES:
+            raise UserError(
+                f"The encoder grid takes codes below {_GRID_CODES}. Use conv for pictures."
+            )
+        return (cells[:, :, None] == codes.view(-1, 1, 1)).flatten(1, 2).float()
 
 
 def grid(space: Space[Any]) -> nn.Module:

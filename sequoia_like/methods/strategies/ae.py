@@ -37,7 +37,7 @@ class AE(Strategy):
         return self.networks
 
     def error(self, codes: Tensor, forward_pass: ForwardPass) -> Tensor:
-        x = FlattenInputs()(without_memory(forward_pass.observations.x))
+        x = FlattenInputs()(without_memory(self.learner.normalised(forward_pass.observations).x))
         return (self.networks["decoder"](codes) - x).square().mean()
 
     def extra_loss(self, step: Step) -> Loss:

@@ -32,7 +32,9 @@ class ReDo(Resetting, name="redo"):
 
     def after_step(self, step: Step) -> None:
         self.waited = [updates + 1 for updates in self.waited]
-        due = {i: u for i, u in self.active_layers().items() if self.waited[i] >= self.hparams.every}
+        due = {
+            i: u for i, u in self.active_layers().items() if self.waited[i] >= self.hparams.every
+        }
         # An epoch can end with a few rows, on which most units would look dormant.
         if not due or self._is_short(step):
             return

@@ -27,6 +27,11 @@ class Teacher(Stateful):
 
     def freeze(self) -> None:
         self._weights = copy_of_weights(self._learner)
+        if self._learner.nb_heads > 1:
+            # It would have no statistics for the tasks to come, and would see them raw.
+            self._weights = {
+                n: w for n, w in self._weights.items() if not n.startswith("normaliser.")
+            }
 
     def run(self, function: Callable[[], T]) -> T:
         """Within `function` the learner has the frozen weights, and is in evaluation mode."""

@@ -26,8 +26,11 @@ class Pictures(gym.ObservationWrapper[Any, Any, Any]):
     def observation(self, observation: Any) -> np.ndarray:
         try:
             picture: Any = self.env.render()
-        except (gym.error.DependencyNotInstalled, NotImplementedError) as error:
-            raise UserError(f"Cannot render, as pixels and its extra need: {error}") from error
+        except Exception as error:
+            raise UserError(
+                f"The environment cannot render for pixels: {error}. Classic control needs the "
+                "extra pixels, and MuJoCo without a display needs MUJOCO_GL."
+            ) from error
         grey = Image.fromarray(picture).convert("L")
         return np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BOX))
 

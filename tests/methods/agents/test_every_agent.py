@@ -1,12 +1,14 @@
 """What must hold for each agent."""
 
 import csv
+from dataclasses import replace
 from functools import partial
 
 import pytest
 import torch
 
 from sequoia_like import Config, Observations, UserError, load_method
+from sequoia_like.experiments import make_experiment
 from sequoia_like.methods import make_method
 from sequoia_like.methods.driver.memory import without_memory
 from sequoia_like.settings import (
@@ -247,3 +249,43 @@ def test_the_buffer_at_a_boundary(buffer, old_rows):
 def test_update_ratios_count_transitions(lanes):
     setting = short(TraditionalRLSetting, "dqn", num_envs=lanes)
     assert trained(setting, "dqn", **small("dqn")).results.statistics["updates"] == (256 - 16) / 4
+
+
+def test_patience_does_not_run_out_in_the_warm_up():
+    options = small("dqn", warmup_steps=64, validate_every=2, early_stopping_patience=2)
+    assert trained(short(TraditionalRLSetting, "dqn"), "dqn", **options).results.statistics[
+        "updates"
+    ]
+
+
+def test_targets_start_each_task_from_the_learners_weights():
+    recorder = recorded(
+        short(IncrementalRLSetting, "dqn"), "dqn", **small("dqn", target_update_every=99)
+    )
+    _, first, second = recorder.weights
+    assert torch.equal(second["trailing.encoder/1/weight"], first["encoder.1.weight"])
+
+
+def test_strategies_see_observations_as_the_network_does():
+    setting = TaskIncrementalRLSetting(
+        dataset=[partial(Cue, offset=100)] * 2, train_steps_per_task=256
+    )
+    options = small("ppo", normalize_observations=True, learning_rate=1e-12)
+    recorder = recorded(setting, "ppo+lwf+ae", **options)
+    lwf, ae, _ = recorder.method.strategies
+    assert ae.extra_loss(recorder.steps[-1]).loss < 2
+    lwf.teacher.freeze()
+    recorder.method.model.normaliser.moments[0].mean += 1
+    step = recorder.steps[-1]
+    step = replace(step, forward_pass=recorder.method.model(step.rows.observations))
+    assert lwf.extra_loss(step).loss == 0
+
+
+def test_encoders_that_do_not_suit():
+    setting = short(TraditionalRLSetting, "ppo")
+    encoder = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8))
+    with pytest.warns(match="batch norm"), pytest.raises(UserError, match="past max_kl"):
+        trained(setting, "trpo", encoder=encoder)
+    trained(setting, "trpo", encoder=encoder, freeze_encoder=True)
+    with pytest.raises(UserError, match="spoil the input of grid"):
+        make_experiment(preset="minigrid_rooms", normalize_observations=True).run()

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from pytorch_lightning import Callback
 
 from sequoia_like import Config, Method, Results, UserError
 from sequoia_like.experiments import make_experiment
@@ -18,6 +19,12 @@ from tests.support.envs import Bandit, Counter
 from tests.support.spies import same_model, spy_on, trained
 
 TINY = {"num_envs": 1, "test_episodes_per_task": 1, "max_episode_steps": 6}
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    """MuJoCo writes its warnings to a file in the working directory."""
+    monkeypatch.chdir(tmp_path)
 
 
 def trajectory(env):
@@ -145,3 +152,37 @@ def test_reference_runs_are_the_learner_alone_and_leave_the_method_trained():
 def test_reference_runs_need_bounds_and_tasks_in_turn(setting):
     with pytest.raises(UserError, match="reference_runs needs"):
         trained(setting, config=Config(eval_every=10, reference_runs=True))
+
+
+def test_no_transfer_is_0_wherever_the_curves_points_fall():
+    class Quick(Climber):
+        def on_task_switch(self, task_id):
+            self.steps = 0
+
+        def get_actions(self, observations, action_space):
+            return torch.full((observations.batch_size, 1), 4.0 if 5 < self.steps < 79 else 2.0)
+
+    bandits = [partial(Bandit, 4, continuous=True)] * 3
+    setting = IncrementalRLSetting(
+        dataset=bandits, train_steps_per_task=80, score_bounds=(-2, 0), **TINY
+    )
+    results = setting.apply(Quick(), Config(eval_every=30, reference_runs=True))
+    assert results.forward_transfer_auc == 0 and len(set(results.auc)) > 1
+
+
+def test_reference_runs_write_nothing_of_the_users():
+    class Counting(Callback):
+        fits = 0
+
+        def on_train_start(self, *_):
+            self.fits += 1
+
+    options = small("ppo", trainer_options={"callbacks": [callback := Counting()]})
+    setting = short(IncrementalRLSetting, "ppo", score_bounds=(0, 12))
+    trained(setting, "ppo", Config(eval_every=64, reference_runs=True), **options)
+    assert callback.fits == 2
+
+
+def test_the_grid_encoder_refuses_pictures():
+    with pytest.raises(UserError, match="Use conv"):
+        trained(IncrementalRLSetting(pixels=True, **TINY), encoder="grid")
