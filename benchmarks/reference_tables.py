@@ -81,12 +81,13 @@ FASHION = [
 PEER_BUFFER = 500
 _SHARED = {"mem_size": PEER_BUFFER, "batch_size_mem": 32}
 PEERS = {
-    Cell((f"`{name}`",), f"{_FASHION} {name} --{name}.buffer_size {PEER_BUFFER}", seeds=30): _SHARED
-    | options
-    for name, options in {
-        "derpp": {"strategy": "DER", "learning_rate": 0.07, "alpha": 0.1, "beta": 2},
-        "er_ace": {"strategy": "ER_ACE", "learning_rate": 0.2},
-    }.items()
+    Cell(
+        (f"`{name}`",), f"{_FASHION} {name} --{name}.buffer_size {PEER_BUFFER}", seeds=seeds
+    ): _SHARED | own
+    for name, seeds, own in (
+        ("derpp", 30, {"strategy": "DER", "learning_rate": 0.07, "alpha": 0.1, "beta": 2}),
+        ("er_ace", 10, {"strategy": "ER_ACE", "learning_rate": 0.2}),
+    )
 }
 
 _ONE_PASS = "--setting incremental_sl --val_fraction 0 --method"

@@ -16,3 +16,7 @@ methods:
     gamma: 0.98
     entropy_loss_coef: 0.003
   baseline: *a2c
+  ppo:
+    epochs: 4
+    minibatch_size: 512
+    learning_rate: 0.003

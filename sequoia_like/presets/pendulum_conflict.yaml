@@ -4,7 +4,7 @@ method: sac
 dataset: Pendulum-v1
 shift: permute
 nb_tasks: 3
-train_steps_per_task: 8000
+train_steps_per_task: 6000
 num_envs: 4
 score_bounds: [-1600, 0]
 
@@ -12,6 +12,5 @@ score_bounds: [-1600, 0]
 methods:
   sac:
     hidden: [64, 64]
-    minibatch_size: 128
     learning_rate: 0.003
     gamma: 0.98

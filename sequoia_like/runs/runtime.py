@@ -40,3 +40,14 @@ def versions() -> dict[str, str]:
         "python": platform.python_version(),
         **{library: version(library) for library in libraries},
     }
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """The optimiser's moments for dead units decay into denormals, on which a CPU is very slow."""
+    was_on = bool(torch.tensor(2e-38) / 4 == 0)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_on)

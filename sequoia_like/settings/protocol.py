@@ -18,7 +18,7 @@ from sequoia_like.core.seeding import derive_seed, seeded_globals
 from sequoia_like.runs.directory import check_same_run, claimed, describe_run, is_finished
 from sequoia_like.runs.interruption import Interruption
 from sequoia_like.runs.progress import Reporter, progress_bar
-from sequoia_like.runs.runtime import resolve_device, torch_threads, versions
+from sequoia_like.runs.runtime import flushing_denormals, resolve_device, torch_threads, versions
 from sequoia_like.runs.trackers import check_trackers
 from sequoia_like.runs.tracking import Tracking
 from sequoia_like.settings.base import Setting
@@ -43,6 +43,7 @@ def run_protocol(setting: Setting, method: Method, config: Config) -> Results:
         seeded_globals(derive_seed(config.seed, "globals"), resolve_device(config.device)),
         nullcontext() if config.output_dir is None else claimed(config.output_dir, config.resume),
         torch_threads(threads),
+        flushing_denormals() if setting.assumptions.kind == "rl" else nullcontext(),
         closing(setting.make_source(config)) as source,
     ):
         return _Run(setting, source, method, config).run()

@@ -70,6 +70,7 @@ class SB3Method(Method, target_setting=ContinualRLSetting):
             arguments["learning_rate"] = options.learning_rate
         if "buffer_size" in known:
             # It is allocated at once, and never holds more than one fit's steps.
+            assert setting.budget is not None
             arguments.setdefault("buffer_size", min(known["buffer_size"].default, setting.budget))
         is_image = len(space.shape or ()) == 3 and min(space.shape[1:]) >= 36  # type: ignore[index]
         usual = "CnnPolicy" if is_image else "MlpPolicy"

@@ -42,8 +42,10 @@ class Segments(Cut):
 class A3CHead(ActorCriticHead):
     @dataclass
     class HParams(ActorCriticHead.HParams):
+        # The discount factor.
+        gamma: Fraction = 0.98
         # The weight of the entropy bonus, beta.
-        entropy_loss_coef: NonNegative = 0.01
+        entropy_loss_coef: NonNegative = 0.003
         # The weight of the critic's squared error.
         critic_loss_coef: NonNegative = 0.25
         # Worker processes. Each plays an equal part of the num_envs lanes.
@@ -64,6 +66,8 @@ class A3CHead(ActorCriticHead):
         "optimizer": "rmsprop",
         "learning_rate": 7e-4,
         "lr_schedule": "linear",
+        # The loss is a sum. A tight clip would shrink just the updates that hold an ending.
+        "max_grad_norm": 1000.0,
     }
 
     @classmethod

@@ -37,6 +37,8 @@ class DQNHead(OffPolicyHead):
         tau: Share = 1.0
         # Updates between two such moves.
         target_update_every: Count = 100
+        # The error beyond which the loss is linear. If small, rare endings count for too little.
+        huber_delta: Positive = 10.0
         # The chance of a random action falls from 1 to this.
         final_epsilon: Fraction = 0.05
         # The share of each fit over which it falls.
@@ -77,7 +79,7 @@ class DQNHead(OffPolicyHead):
     ) -> Loss:
         assert actions is not None
         q = of_actions(categorical_of(forward_pass).logits, actions.y_pred)
-        return Loss("dqn", F.huber_loss(q, rewards.y))
+        return Loss("dqn", F.huber_loss(q, rewards.y, delta=self.hparams.huber_delta))
 
     def diagnose(self, forward_pass: ForwardPass, actions: Actions | None) -> dict[str, Tensor]:
         assert actions is not None

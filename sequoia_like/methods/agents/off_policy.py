@@ -101,7 +101,7 @@ class OffPolicyHead(OutputHead):
         # The discount factor.
         gamma: Fraction = 0.99
         # Rows in an update.
-        minibatch_size: Count = 256
+        minibatch_size: Count = 128
         # Updates for each environment step, whatever num_envs is.
         updates_per_step: Positive = 1.0
         # Each fit's first steps: random, without updates. Unset: 1000, or a fifth of the budget.

@@ -76,7 +76,7 @@ def assert_gradients(model, rows, expected):
 
 
 def test_dqn_chooses_online_and_values_by_the_target():
-    model, target = configured("dqn", False)
+    model, target = configured("dqn", False, huber_delta=1)
     rows = transitions(False)
     model.heads[0].network[0].bias.data[0] += 1
     online, old = (policy(m, rows.rewards.next_x).logits.detach() for m in (model, target))
@@ -227,7 +227,7 @@ def test_a3c_weights_a_short_segment(rescale, weight):
 
 def test_a3c_applies_the_gradient_of_the_summed_loss():
     name = "a3c+tests.support.spies:Recorder"
-    method = make_method(name, hidden=(8,), max_grad_norm=None)
+    method = make_method(name, hidden=(8,), entropy_loss_coef=0.01)
     short(TraditionalRLSetting, "a3c", num_envs=2).apply(method)
     recorder = method.strategies[0]
     assert {step.rows.batch_size for step in recorder.steps} > {5}
