@@ -11,13 +11,11 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
-from running import run, write_table
+from three_seeds import EPISODES, Table, figures, main
 
 from sequoia_like import Results
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
-SEEDS = (0, 1, 2)
-EPISODES = "--test_episodes_per_task 50"
 TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200}
 # The environment, the method, its steps, and the reference's return with its steps.
 SINGLE = [
@@ -48,18 +46,16 @@ def conflict_flags(preset: str, method: str) -> str:
     return f"--preset {preset} {EPISODES} --method {method}"
 
 
-def figures(values: list[float]) -> str:
-    return f"**{median(values):.0f}** ({' / '.join(f'{value:.0f}' for value in values)})"
-
-
-def single_row(case: tuple, runs: list[Results]) -> list[str]:
+def single_row(case: tuple, directories: list[Path]) -> list[str]:
+    runs = [Results.load(directory) for directory in directories]
     dataset, method, steps, reference = case
     returns, target = [results.objective for results in runs], TARGETS[dataset]
     verdict = f"{target}: {'met' if median(returns) >= target else '**missed**'}"
     return [dataset, f"`{method}`", f"{steps:,}", figures(returns), verdict, reference]
 
 
-def conflict_row(case: tuple, runs: list[Results]) -> list[str]:
+def conflict_row(case: tuple, directories: list[Path]) -> list[str]:
+    runs = [Results.load(directory) for directory in directories]
     return [
         *(f"`{name}`" for name in case),
         figures([results.objective for results in runs]),
@@ -69,13 +65,13 @@ def conflict_row(case: tuple, runs: list[Results]) -> list[str]:
 
 
 TABLES = {
-    "single": (
+    "single": Table(
         ["Environment", "Method", "Steps", "Return: median (seeds)", "Target", "Reference"],
         SINGLE,
         single_flags,
         single_row,
     ),
-    "conflict": (
+    "conflict": Table(
         ["Preset", "Method", "Objective", "Forgetting", "Worst task, just trained"],
         CONFLICT,
         conflict_flags,
@@ -84,29 +80,5 @@ TABLES = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--output_dir", type=Path, required=True)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
-    parser.add_argument("--workers", type=int, default=2)
-    options = parser.parse_args()
-    pool = ProcessPoolExecutor(options.workers, get_context("spawn"))
-    try:
-        for name in options.tables:
-            header, cases, flags_of, row_of = TABLES[name]
-            started = {
-                case: [
-                    pool.submit(run, flags_of(*case), seed, options.output_dir) for seed in SEEDS
-                ]
-                for case in cases
-            }
-            rows = [row_of(case, [each.result() for each in started[case]]) for case in cases]
-            write_table(PAGE, name, header, rows)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, PAGE, TABLES)

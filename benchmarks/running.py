@@ -14,9 +14,13 @@ def folder_name(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text).strip("-")
 
 
+def run_directory(flags: str, seed: int, output_dir: Path, dataset: str | None = None) -> Path:
+    return output_dir / folder_name(dataset or "") / folder_name(flags) / str(seed)
+
+
 def run(flags: str, seed: int, output_dir: Path, dataset: str | None = None) -> Results:
     """A finished run is not repeated. One whose options have changed since is an error."""
-    directory = output_dir / folder_name(dataset or "") / folder_name(flags) / str(seed)
+    directory = run_directory(flags, seed, output_dir, dataset)
     arguments = [*shlex.split(flags), "--seed", str(seed), "--threads", "1", "--progress", "false"]
     arguments += ["--dataset", dataset] if dataset else []
     arguments += ["--output_dir", str(directory), "--resume", str(directory.exists())]

@@ -103,6 +103,16 @@ class Rewards(Batch):
 
 
 @dataclass(frozen=True, eq=False)
+class Trajectories(Batch):
+    """Episodes without rewards, one after another, with a row for each step."""
+
+    x: Any
+    # In the environment's units.
+    actions: Tensor
+    episode_starts: Tensor
+
+
+@dataclass(frozen=True, eq=False)
 class ForwardPass(Batch):
     """What a model computed for a batch."""
 

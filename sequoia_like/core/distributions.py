@@ -108,6 +108,10 @@ class Normal(Distribution):
         noise = torch.randn(self.mean.shape, generator=generator)
         return self.mean.detach().cpu() + self.log_std.detach().cpu().exp() * noise
 
+    def rsample(self) -> Tensor:
+        """A sample through which gradients pass, from the device's global generator."""
+        return self.mean + self.log_std.exp() * torch.randn_like(self.mean)
+
     def log_prob(self, actions: Tensor) -> Tensor:
         z = (actions - self.mean) / self.log_std.exp()
         return -(z.square() / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(-1)

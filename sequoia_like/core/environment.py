@@ -8,7 +8,7 @@ import gymnasium as gym
 from gymnasium.spaces import Space
 from torch import Tensor
 
-from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.batch import Observations, Rewards, Trajectories
 from sequoia_like.core.errors import ProtocolError
 from sequoia_like.core.loss import Loss
 
@@ -47,7 +47,7 @@ class Environment(ABC):
 
     @abstractmethod
     def log_image(self, name: str, image: Tensor) -> None:
-        """Send an image, channels first and from 0 to 1, to the loggers that take images."""
+        """Send an image, channels first and from 0 to 1, to the run's directory and its loggers."""
 
     def as_gymnasium(self, lane: int = 0) -> gym.Env[Any, Any]:
         """One lane of an RL `train_env`. A step past the budget raises `BudgetExhausted`.
@@ -62,6 +62,10 @@ class Environment(ABC):
         Any process on this machine can step one. All draw on the one budget and schedule.
         """
         raise ProtocolError("Only the train_env of an RL setting can be split.")
+
+    def demonstrations(self, steps: int) -> Trajectories | None:
+        """What task 0's scripted controller does, if it has one. They cost none of the budget."""
+        return None
 
     @property
     def lock(self) -> Any:

@@ -44,6 +44,11 @@ class Loss:
             for key, value in (metrics or {}).items()
         }
 
+    @classmethod
+    def of_terms(cls, name: str, terms: Mapping[str, Tensor]) -> "Loss":
+        """A sum, with a child for each term."""
+        return cls(name, losses={key: cls(key, term) for key, term in terms.items()})
+
     def __add__(self, other: "Loss | Tensor | float") -> "Loss":
         """Merge a loss of the same name; nest one of another name."""
         if not isinstance(other, Loss):

@@ -29,6 +29,7 @@ class Check:
 
 
 Count = Annotated[int, Check(lambda value: value >= 1, "a whole number, 1 or more")]
+AtLeastTwo = Annotated[int, Check(lambda value: value >= 2, "a whole number, 2 or more")]
 Index = Annotated[int, Check(lambda value: value >= 0, "a whole number, 0 or more")]
 Positive = Annotated[float, Check(lambda value: value > 0, "a number above 0")]
 NonNegative = Annotated[float, Check(lambda value: value >= 0, "a number, 0 or more")]

@@ -14,6 +14,13 @@ def centre_and_radius(box: Box) -> tuple[np.ndarray, np.ndarray]:
     return (low / 2 + high / 2).astype(np.float32), (high / 2 - low / 2).astype(np.float32)
 
 
+def channels_first(image: np.ndarray) -> np.ndarray:
+    """An image of bytes, as a method sees it."""
+    if image.ndim == 2:
+        return image[None] / 255
+    return (image.transpose(2, 0, 1) if image.shape[2] <= 4 else image) / 255
+
+
 def space_to_dict(space: Space[Any]) -> dict[str, Any]:
     if isinstance(space, Dict):
         return {"parts": {key: space_to_dict(part) for key, part in space.spaces.items()}}

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sequoia_like.methods.baseline.model import BaselineModel as BaselineModel
     from sequoia_like.methods.chance import RandomMethod as RandomMethod
     from sequoia_like.methods.driver.buffer import ReplayBuffer as ReplayBuffer
+    from sequoia_like.methods.driver.modes import FreezeParameters as FreezeParameters
     from sequoia_like.methods.driver.modes import evaluating as evaluating
     from sequoia_like.methods.driver.rows import Rows as Rows
     from sequoia_like.methods.driver.strategy import AddedRows as AddedRows
@@ -38,7 +39,7 @@ __all__, __getattr__ = lazy_exports(
         "baseline.model": ["BaselineModel"],
         "chance": ["RandomMethod"],
         "driver.buffer": ["ReplayBuffer"],
-        "driver.modes": ["evaluating"],
+        "driver.modes": ["FreezeParameters", "evaluating"],
         "driver.rows": ["Rows"],
         "driver.strategy": ["AddedRows", "Phase", "Step", "Strategy"],
         "factory": ["make_method"],

@@ -53,6 +53,21 @@ METHODS = {
         "Soft actor-critic with a learned temperature, for continuous or discrete actions.",
         _RL,
     ),
+    "gc_td3": BuiltIn("agents.goal:GoalTD3", "TD3 on goal dictionaries, with a Huber loss.", _RL),
+    "gc_sac": BuiltIn("agents.goal:GoalSAC", "SAC on goal dictionaries, with a Huber loss.", _RL),
+    "hiro": BuiltIn(
+        "hierarchy.hiro:HIRO",
+        "A manager that sets goals, and a worker that learns to reach them.",
+        _RL,
+    ),
+    "spirl": BuiltIn(
+        "hierarchy.spirl:SPiRL", "SAC over skills from demonstrations, held near their prior.", _RL
+    ),
+    "dreamer": BuiltIn(
+        "dreamer.method:Dreamer",
+        "A world model, and a policy that is trained in its imagination.",
+        _RL,
+    ),
     "ncm": BuiltIn("closed_form.ncm:NCM", "The nearest class mean, on fixed features.", _CLASSES),
     "slda": BuiltIn(
         "closed_form.slda:SLDA",

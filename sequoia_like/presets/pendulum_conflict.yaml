@@ -14,3 +14,7 @@ methods:
     hidden: [64, 64]
     learning_rate: 0.003
     gamma: 0.98
+    tau: 0.02
+    # With ReLU, units that were dead in a task have no Fisher, and come alive to spoil it.
+    activation: elu
+    ewc: {coefficient: 10000}

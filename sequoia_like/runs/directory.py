@@ -20,6 +20,7 @@ MANIFEST = "run.json"
 CONFIG = "config.yaml"
 METRICS = "metrics.csv"
 CHECKPOINTS = "checkpoints"
+IMAGES = "images"
 
 
 def read_manifest(directory: Path) -> dict[str, Any]:

@@ -3,13 +3,28 @@
 import importlib.util
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.files import atomic_write
 from sequoia_like.core.results import Results
 from sequoia_like.core.tables import row_names
+
+
+class ImageFolder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def log_image(self, name: str, pixels: np.ndarray, step: int) -> None:
+        from PIL import Image
+
+        self._folder.mkdir(exist_ok=True)
+        picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        with atomic_write(self._folder / f"{quote(name, safe='')}-{step:09d}.png") as file:
+            picture.save(file, "PNG")
 
 
 class LoggerTracker:

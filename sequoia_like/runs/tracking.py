@@ -11,9 +11,9 @@ from sequoia_like.core.config import Config
 from sequoia_like.core.errors import warn
 from sequoia_like.core.results import Results
 from sequoia_like.core.seeding import kept_globals
-from sequoia_like.runs.directory import METRICS
+from sequoia_like.runs.directory import IMAGES, METRICS
 from sequoia_like.runs.metrics_log import MetricsLog
-from sequoia_like.runs.trackers import make_trackers
+from sequoia_like.runs.trackers import ImageFolder, make_trackers
 
 
 class Tracking:
@@ -24,6 +24,9 @@ class Tracking:
             None
             if config.output_dir is None
             else MetricsLog(config.output_dir / METRICS, rows_kept)
+        )
+        self._images = (
+            None if config.output_dir is None else ImageFolder(config.output_dir / IMAGES)
         )
         with kept_globals(torch.device("cpu")):
             self._trackers: list[Any] = make_trackers(config, run_id, first_step)
@@ -55,7 +58,7 @@ class Tracking:
 
     def log_image(self, name: str, image: Tensor, step: int) -> None:
         pixels = (image.detach().cpu().clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy()
-        self._tell(self._trackers, "log_image", name, pixels, step)
+        self._tell([self._images, *self._trackers], "log_image", name, pixels, step)
 
     def save(self) -> None:
         self._tell([self._csv, *self._trackers], "save")

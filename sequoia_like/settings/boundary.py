@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium.spaces import Space
 from torch import Tensor
 
-from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.batch import Observations, Rewards, Trajectories
 from sequoia_like.core.config import Config
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import BudgetExhausted, ProtocolError, UserError
@@ -227,6 +227,9 @@ class GuardedEnvironment(Environment):
             raise ProtocolError("This environment has been split already.")
         gate.server = LaneServer(gate)
         return gate.server.handles(count)
+
+    def demonstrations(self, steps: int) -> Trajectories | None:
+        return self._gate().stream.demonstrations(steps, self._gate().seed)
 
     @property
     def lock(self) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from gymnasium.spaces import Space
 from torch import Tensor
 
-from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.batch import Observations, Rewards, Trajectories
 from sequoia_like.core.metrics import Metrics
 from sequoia_like.core.state import Stateful
 
@@ -55,6 +55,9 @@ class Stream(Stateful, ABC):
     @abstractmethod
     def respond(self, actions: Tensor) -> Rewards:
         """Take the actions for the latest batch."""
+
+    def demonstrations(self, steps: int, seed: int) -> Trajectories | None:
+        return None
 
     def close(self) -> None:
         """Release what the stream holds."""

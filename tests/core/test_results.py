@@ -30,6 +30,7 @@ def test_two_tasks_by_hand():
             "forgetting": 0.4,
             "backward_transfer": -0.4,
             "forward_transfer": -0.1,
+            "forward_transfer_auc": None,
             "online": None,
             "anytime": None,
             "min_accuracy": None,

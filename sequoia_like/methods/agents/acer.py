@@ -182,7 +182,7 @@ class ACERHead(ActorHead):
             "actor": -(gradient * policy).sum(-1).mean(),
             "critic": (rewards.y - of_actions(q, actions.y_pred)).square().mean() / 2,
         }
-        return Loss("acer", losses={name: Loss(name, term) for name, term in terms.items()})
+        return Loss.of_terms("acer", terms)
 
     def critic_outputs(self, observations: Observations, representations: Tensor) -> list[Tensor]:
         return [self.critic(observations.x)]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sequoia_like.core.batch import Inputs
 from sequoia_like.core.errors import UserError
 from sequoia_like.methods.baseline.heads.base import HeadSpec
-from sequoia_like.methods.encoders.layers import FlattenInputs, dense_layers, flat_size
+from sequoia_like.methods.encoders.layers import FlattenInputs, flat_size, perceptron
 
 _HIDDEN_AFTER_ENCODER = (256,)
 
@@ -37,9 +37,7 @@ class Critic(nn.Module):
         else:
             self.encoder = FlattenInputs()
             sizes = [flat_size(spec.observation_space) + inputs, *(spec.mlp_hidden or ())]
-        self.network = nn.Sequential(
-            *dense_layers(sizes, spec.activation), nn.Linear(sizes[-1], outputs)
-        )
+        self.network = perceptron(sizes[0], sizes[1:], outputs, spec.activation)
 
     def forward(self, x: Inputs, actions: Tensor | None = None) -> Tensor:
         features = self.encoder(x).flatten(1)

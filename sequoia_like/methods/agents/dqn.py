@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
-from torch.nn import functional as F
 
 from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
 from sequoia_like.core.distributions import Categorical, Prediction, categorical_of
@@ -18,6 +17,7 @@ from sequoia_like.core.options import Count, Fraction, Positive, Share
 from sequoia_like.methods.agents.off_policy import OffPolicyHead, OffPolicyModel, Successors
 from sequoia_like.methods.baseline.heads.base import HeadSpec
 from sequoia_like.methods.baseline.method import BaselineMethod
+from sequoia_like.methods.driver.learner import Learner
 from sequoia_like.settings import ContinualRLSetting
 
 
@@ -29,8 +29,10 @@ def of_actions(values: Tensor, actions: Tensor) -> Tensor:
 class DQNHead(OffPolicyHead):
     @dataclass
     class HParams(OffPolicyHead.HParams):
+        # The rewards in a target. 1 is the paper's, and learns less steadily.
+        n_steps: Count = 3
         # Rows in an update.
-        minibatch_size: Count = 128
+        minibatch_size: Count = 64
         # Updates for each environment step, whatever num_envs is.
         updates_per_step: Positive = 0.25
         # How far the target network moves toward the learner's. 1 copies.
@@ -38,7 +40,7 @@ class DQNHead(OffPolicyHead):
         # Updates between two such moves.
         target_update_every: Count = 100
         # The error beyond which the loss is linear. If small, rare endings count for too little.
-        huber_delta: Positive = 10.0
+        huber_delta: Positive | None = 10.0
         # The chance of a random action falls from 1 to this.
         final_epsilon: Fraction = 0.05
         # The share of each fit over which it falls.
@@ -46,6 +48,7 @@ class DQNHead(OffPolicyHead):
 
     action_spaces = (Discrete,)
     learner_defaults: ClassVar[dict[str, Any]] = OffPolicyHead.learner_defaults | {
+        "learning_rate": 2e-3,
         "lr_schedule": "linear",
         "max_grad_norm": 10.0,
     }
@@ -64,8 +67,8 @@ class DQNHead(OffPolicyHead):
         q = self.network(representations).float()
         return Prediction(q.argmax(-1), Categorical(q))
 
-    def explore(self, policy: Categorical, generator: torch.Generator, done: float) -> Tensor:
-        fallen = min(done / self.hparams.exploration_share, 1)
+    def explore(self, policy: Categorical, generator: torch.Generator, learner: Learner) -> Tensor:
+        fallen = min(learner.progress.in_fit / self.hparams.exploration_share, 1)
         epsilon = 1 - fallen * (1 - self.hparams.final_epsilon)
         is_random = torch.rand(policy.batch_size, generator=generator) < epsilon
         return torch.where(is_random, self.uniform(policy, generator), policy.mode())
@@ -79,7 +82,7 @@ class DQNHead(OffPolicyHead):
     ) -> Loss:
         assert actions is not None
         q = of_actions(categorical_of(forward_pass).logits, actions.y_pred)
-        return Loss("dqn", F.huber_loss(q, rewards.y, delta=self.hparams.huber_delta))
+        return Loss("dqn", self.critic_loss(q, rewards.y))
 
     def diagnose(self, forward_pass: ForwardPass, actions: Actions | None) -> dict[str, Tensor]:
         assert actions is not None

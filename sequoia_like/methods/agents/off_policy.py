@@ -1,6 +1,7 @@
 """What DQN, DDPG, TD3 and SAC share: single steps from a buffer, and bootstrapped targets.
 
 y = reward_scale·r + γ(1 − d)·V(s′), where each head has its own idea of V, and d is `terminated`.
+With `n_steps`, r is the discounted sum of up to n rewards, s′ the state after them, and γ is γⁿ.
 """
 
 from abc import abstractmethod
@@ -10,23 +11,23 @@ from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from sequoia_like.core.batch import Actions, ForwardPass, Inputs, Observations, Rewards
 from sequoia_like.core.distributions import Categorical, Distribution
-from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Index, Positive, Share
-from sequoia_like.methods.agents.replay import Replay, ReplayOptions
+from sequoia_like.methods.agents.replay import Replay, ReplayOptions, settle_warmup
 from sequoia_like.methods.agents.trailing import TrailingModel
 from sequoia_like.methods.baseline.heads.base import OutputHead
 from sequoia_like.methods.baseline.multihead import by_task
 from sequoia_like.methods.driver.cuts import Cut, FixedLength
 from sequoia_like.methods.driver.feeds import Portion
+from sequoia_like.methods.driver.learner import Learner
 from sequoia_like.methods.driver.modes import evaluating
 from sequoia_like.methods.driver.rows import Rollout, Rows
 
 T = TypeVar("T")
-_WARMUP_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -51,46 +52,67 @@ class Successors:
         return self.model.as_trailing(function)
 
 
+@dataclass(frozen=True, eq=False)
+class Stretches(Rewards):
+    """Several steps as one."""
+
+    discounts: Tensor | None = None
+
+
+def stretches(rollout: Rollout, most: int, gamma: float) -> Stretches:
+    """From each step on, `most` steps, or those up to the end of the episode or of the rollout."""
+    rewards, (length, count) = rollout.rewards, rollout.used.shape
+    lasts, lanes = torch.arange(length)[:, None].repeat(1, count), torch.arange(count)
+    total, discounts = rewards.y, torch.full_like(rewards.y, gamma)
+    for _ in range(most - 1):
+        goes_on = ~rollout.ended[lasts, lanes] & (lasts < length - 1)
+        lasts += goes_on
+        total = total + goes_on * discounts * rewards.y[lasts, lanes]
+        discounts = torch.where(goes_on, gamma * discounts, discounts)
+    last = Rewards(rewards.y, rewards.terminated, next_x=rewards.next_x)[lasts, lanes]
+    return Stretches(total, last.terminated, next_x=last.next_x, discounts=discounts)
+
+
 class OffPolicy(Replay):
-    saved = ("steps", "_updates")
+    saved = ("steps", "updates")
 
     def configure(self) -> None:
         super().configure()
-        options, budget = self.options, self.setting.budget
-        assert budget is not None
-        if options.warmup_steps is None:
-            options.warmup_steps = min(_WARMUP_STEPS, budget // 5)
-        if (budget - options.warmup_steps) * options.updates_per_step < 1:
-            raise UserError(
-                f"With warmup_steps {options.warmup_steps} and updates_per_step "
-                f"{options.updates_per_step}, {budget} steps would bring no update."
-            )
+        settle_warmup(self.options, self.setting)
         # Both count within one fit.
-        self.steps = self._updates = 0
+        self.steps = self.updates = 0
 
     def start_fit(self) -> None:
         super().start_fit()
-        self.steps = self._updates = 0
+        self.steps = self.updates = 0
 
     def explore(self, distribution: Distribution, generator: torch.Generator) -> Tensor:
         head: Any = self.learner.heads[0]
         if self.steps < self.options.warmup_steps:
             return head.uniform(distribution, generator)
-        return head.explore(distribution, generator, self.learner.progress.in_fit)
+        return head.explore(distribution, generator, self.learner)
 
-    def learn(self, portion: Portion, most: int) -> Iterator[Loss]:
-        options, rows = self.options, portion.rows
+    def store(self, portion: Portion) -> int:
+        """Returns the number of environment steps that the portion stands for."""
+        rows = portion.rows
         assert rows.actions is not None
         # Only what an update reads, since each tensor costs time in every draw.
-        kept = Rewards(rows.rewards.y, rows.rewards.terminated, next_x=rows.rewards.next_x)
-        self.buffer.add(Rows(rows.observations, kept, Actions(rows.actions.y_pred)))
-        self.steps += rows.batch_size
+        kept = replace(rows.rewards, truncated=None, success=None)
+        self.buffer.add(Rows(rows.observations, kept, Actions(rows.actions.y_pred), rows.extras))
+        return rows.batch_size
+
+    def update(self) -> Loss:
+        return self.updater.update(self.buffer.draw(self.options.minibatch_size))
+
+    def learn(self, portion: Portion, most: int) -> Iterator[Loss]:
+        options = self.options
+        self.steps += self.store(portion)
         delay = getattr(options, "policy_delay", 1)
-        while self._updates + 1 <= (self.steps - options.warmup_steps) * options.updates_per_step:
-            self._updates += 1
-            with self.learner.focusing_on("critic" if self._updates % delay else "both"):
-                loss = self.updater.update(self.buffer.draw(options.minibatch_size))
-            if self._updates % (delay * options.target_update_every) == 0:
+        while self.updates + 1 <= (self.steps - options.warmup_steps) * options.updates_per_step:
+            self.updates += 1
+            with self.learner.focusing_on("critic" if self.updates % delay else "both"):
+                loss = self.update()
+            if self.updates % (delay * options.target_update_every) == 0:
                 self.learner.catch_up(options.tau)
             yield loss
 
@@ -100,6 +122,8 @@ class OffPolicyHead(OutputHead):
     class HParams(ReplayOptions, OutputHead.HParams):
         # The discount factor.
         gamma: Fraction = 0.99
+        # The rewards in a target. More spread news faster, but count an old policy's actions.
+        n_steps: Count = 1
         # Rows in an update.
         minibatch_size: Count = 128
         # Updates for each environment step, whatever num_envs is.
@@ -114,22 +138,40 @@ class OffPolicyHead(OutputHead):
         reward_scale: Positive = 1.0
         # Clip each target to plus or minus this.
         target_clip: Positive | None = None
+        # The critic's error beyond which its loss is linear. Unset: the squared error.
+        huber_delta: Positive | None = None
 
     kind = "rl"
     routine = OffPolicy
     learner_defaults: ClassVar[dict[str, Any]] = {"hidden": (128, 128)}
 
     def make_cut(self, lanes: int) -> Cut:
-        return FixedLength(lanes, 1)
+        return FixedLength(lanes, 1, lookahead=self.hparams.n_steps - 1)
 
     def uniform(self, policy: Distribution, generator: torch.Generator) -> Tensor:
         if isinstance(policy, Categorical):
             return torch.randint(policy.logits.shape[1], (policy.batch_size,), generator=generator)
-        return 2 * torch.rand(policy.outputs().shape, generator=generator) - 1
+        return self.unsquash(2 * torch.rand(policy.outputs().shape, generator=generator) - 1)
 
-    def explore(self, policy: Any, generator: torch.Generator, done: float) -> Tensor:
-        """`done` is the share of this fit that lies behind."""
+    def explore(self, policy: Any, generator: torch.Generator, learner: Learner) -> Tensor:
         return policy.sample(generator)
+
+    def critic_loss(self, q: Tensor, y: Tensor) -> Tensor:
+        """The mean over rows, summed over the critics."""
+        delta = self.hparams.huber_delta
+        if delta is None:
+            return (q - y).square().mean(-1).sum()
+        return F.huber_loss(q, y.expand_as(q), reduction="none", delta=delta).mean(-1).sum()
+
+    def squash(self, sample: Tensor) -> Tensor:
+        """From a sample of the distribution to a continuous action from -1 to 1."""
+        return sample
+
+    def unsquash(self, action: Tensor) -> Tensor:
+        return action
+
+    def to_environment(self, sample: Tensor) -> Tensor:
+        return super().to_environment(self.squash(sample))
 
     @abstractmethod
     def next_value(self, successors: Successors) -> Tensor:
@@ -140,7 +182,10 @@ class OffPolicyModel(TrailingModel):
     """Rows keep their rewards, and get their targets when they are learned from."""
 
     def targets(self, rollout: Rollout) -> Rewards:
-        return rollout.rewards
+        options = self.heads[0].hparams
+        if options.n_steps == 1:
+            return rollout.rewards
+        return stretches(rollout, options.n_steps, options.gamma)
 
     def bootstrapped(self, rows: Rows) -> Tensor:
         def next_value(task: int, successors: Observations) -> Tensor:
@@ -154,7 +199,8 @@ class OffPolicyModel(TrailingModel):
         with evaluating(self), torch.no_grad():
             future = by_task(groups, next_value, Observations(rewards.next_x)).float()
         future = future.masked_fill(rewards.terminated, 0)
-        y = options.reward_scale * rewards.y + options.gamma * future
+        discounts: Any = rewards.discounts if isinstance(rewards, Stretches) else options.gamma
+        y = options.reward_scale * rewards.y + discounts * future
         limit = options.target_clip
         return y if limit is None else y.clamp(-limit, limit)
 

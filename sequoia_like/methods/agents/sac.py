@@ -8,7 +8,7 @@ The target has V(s′) by Q̄. Loss: (Q(s, a) − y)² for each critic, −V(s) 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -18,7 +18,6 @@ from torch.nn import functional as F
 from sequoia_like.core.batch import Actions, ForwardPass, Inputs, Observations, Rewards
 from sequoia_like.core.distributions import (
     Categorical,
-    Distribution,
     Normal,
     Prediction,
     distribution_of,
@@ -42,41 +41,29 @@ def squashed_log_prob(policy: Normal, u: Tensor) -> Tensor:
     return policy.log_prob(u) - 2 * (math.log(2) - u - F.softplus(-2 * u)).sum(-1)
 
 
-class SACHead(OffPolicyHead):
+class SoftHead(OffPolicyHead):
+    """SAC, but for what the temperature aims at."""
+
     @dataclass
     class HParams(OffPolicyHead.HParams):
         # The weight of the entropy, alpha, at the start.
         temperature: Positive = 1.0
-        # Adjust it so that the entropy nears target_entropy.
+        # Adjust it so that the policy nears its target.
         learn_temperature: bool = True
-        # Unset: minus the number of action dimensions, or half the log of the number of actions.
-        target_entropy: float | None = None
 
-    action_spaces = (Discrete, Box)
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
+    loss_name = "sac"
+    target_entropy: float
 
     def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
         super().__init__(spec, hparams)
         space, options = spec.action_space, self.hparams
         self._is_discrete = isinstance(space, Discrete)
-        if isinstance(space, Discrete):
-            outputs, most = int(space.n), math.log(space.n)
-            usual = most / 2
-        else:
-            size = bounded_size(space)
-            outputs, most, usual = 2 * size, size * math.log(2), -float(size)
-        if options.target_entropy is None:
-            options.target_entropy = usual
-        if options.target_entropy > most:
-            raise UserError(f"target_entropy is above {most:.3f}, the most that {space} can have.")
+        outputs = int(space.n) if isinstance(space, Discrete) else 2 * bounded_size(space)
         self.actor, self.critics = self.make_network(outputs), Critics(spec, 2)
         self.log_temperature = nn.Parameter(
             torch.tensor(math.log(options.temperature)), options.learn_temperature
         )
-
-    @classmethod
-    def unused_options(cls, hparams: Any, multihead: bool) -> dict[str, str]:
-        own = {} if hparams.learn_temperature else {"target_entropy": "without learn_temperature"}
-        return super().unused_options(hparams, multihead) | own
 
     @classmethod
     def uses_activation(cls, hparams: Any) -> bool:
@@ -89,19 +76,22 @@ class SACHead(OffPolicyHead):
         mean, log_std = output.chunk(2, -1)
         return Prediction(self.to_environment(mean), Normal(mean, log_std.clamp(*_LOG_STD_RANGE)))
 
-    def to_environment(self, sample: Tensor) -> Tensor:
-        return sample if self._is_discrete else super().to_environment(sample.tanh())
+    def squash(self, sample: Tensor) -> Tensor:
+        return sample if self._is_discrete else sample.tanh()
 
-    def uniform(self, policy: Distribution, generator: torch.Generator) -> Tensor:
-        drawn = super().uniform(policy, generator)
-        return drawn if self._is_discrete else (0.999999 * drawn).atanh()
+    def unsquash(self, action: Tensor) -> Tensor:
+        return (0.999999 * action).atanh()
+
+    def entropy_at(self, policy: Any, u: Tensor) -> Tensor:
+        """Of a continuous policy, from one sample."""
+        return -squashed_log_prob(policy, u)
 
     def _value_and_entropy(self, policy: Any, q: Callable[..., Tensor]) -> tuple[Tensor, Tensor]:
         if self._is_discrete:
             expected, entropy = (policy.logits.softmax(-1) * q().amin(0)).sum(-1), policy.entropy()
         else:
-            u = policy.mean + policy.log_std.exp() * torch.randn_like(policy.mean)
-            expected, entropy = q(u.tanh()).amin(0), -squashed_log_prob(policy, u)
+            u = policy.rsample()
+            expected, entropy = q(self.squash(u)).amin(0), self.entropy_at(policy, u)
         return expected + self.log_temperature.detach().exp() * entropy, entropy
 
     def next_value(self, successors: Successors) -> Tensor:
@@ -114,22 +104,22 @@ class SACHead(OffPolicyHead):
         assert actions is not None
         if self._is_discrete:
             return of_actions(self.critics(x), actions.y_pred)
-        return self.critics(x, actions.y_pred.tanh())
+        return self.critics(x, self.squash(actions.y_pred))
 
     def get_loss(
         self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards
     ) -> Loss:
         x = forward_pass.observations.x
-        terms = {"critic": (self._q_of(x, actions) - rewards.y).square().mean(1).sum()}
+        terms = {"critic": self.critic_loss(self._q_of(x, actions), rewards.y)}
         with FreezeParameters([self.critics]):
             value, entropy = self._value_and_entropy(
                 distribution_of(forward_pass), lambda *chosen: self.critics(x, *chosen)
             )
         terms["actor"] = -value.mean()
         if self.hparams.learn_temperature:
-            excess = entropy.detach().mean() - self.hparams.target_entropy
+            excess = entropy.detach().mean() - self.target_entropy
             terms["temperature"] = self.log_temperature.exp() * excess
-        return Loss("sac", losses={name: Loss(name, term) for name, term in terms.items()})
+        return Loss.of_terms(self.loss_name, terms)
 
     def actor_parameters(self) -> Iterator[nn.Parameter]:
         return self.actor.parameters()
@@ -149,6 +139,31 @@ class SACHead(OffPolicyHead):
             distribution_of(forward_pass), lambda *chosen: self.critics(x, *chosen)
         )
         return {"q": q, "entropy": entropy, "temperature": self.log_temperature.exp().expand_as(q)}
+
+
+class SACHead(SoftHead):
+    @dataclass
+    class HParams(SoftHead.HParams):
+        # Unset: minus the number of action dimensions, or half the log of the number of actions.
+        target_entropy: float | None = None
+
+    def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
+        super().__init__(spec, hparams)
+        space, options = spec.action_space, self.hparams
+        if isinstance(space, Discrete):
+            most, usual = math.log(space.n), math.log(space.n) / 2
+        else:
+            most, usual = bounded_size(space) * math.log(2), -float(bounded_size(space))
+        if options.target_entropy is None:
+            options.target_entropy = usual
+        if options.target_entropy > most:
+            raise UserError(f"target_entropy is above {most:.3f}, the most that {space} can have.")
+        self.target_entropy = options.target_entropy
+
+    @classmethod
+    def unused_options(cls, hparams: Any, multihead: bool) -> dict[str, str]:
+        own = {} if hparams.learn_temperature else {"target_entropy": "without learn_temperature"}
+        return super().unused_options(hparams, multihead) | own
 
 
 class SAC(BaselineMethod, target_setting=ContinualRLSetting):

@@ -21,7 +21,7 @@ from sequoia_like.methods.agents.critics import Critics, bounded_size
 from sequoia_like.methods.agents.off_policy import OffPolicyHead, OffPolicyModel, Successors
 from sequoia_like.methods.baseline.heads.base import HeadSpec
 from sequoia_like.methods.baseline.method import BaselineMethod
-from sequoia_like.methods.driver.learner import Network
+from sequoia_like.methods.driver.learner import Learner, Network
 from sequoia_like.methods.driver.modes import FreezeParameters
 from sequoia_like.settings import ContinualRLSetting
 
@@ -56,7 +56,7 @@ class DDPGHead(OffPolicyHead):
         mean = self.actor(representations).float().tanh()
         return Prediction(self.to_environment(mean), Normal(mean, torch.zeros_like(mean)))
 
-    def explore(self, policy: Normal, generator: torch.Generator, done: float) -> Tensor:
+    def explore(self, policy: Normal, generator: torch.Generator, learner: Learner) -> Tensor:
         noise = torch.randn(policy.mean.shape, generator=generator)
         return (policy.mean + self.hparams.exploration_noise * noise).clamp(-1, 1)
 
@@ -73,11 +73,11 @@ class DDPGHead(OffPolicyHead):
     ) -> Loss:
         assert actions is not None
         x = forward_pass.observations.x
-        terms = {"critic": (self.critics(x, actions.y_pred) - rewards.y).square().mean(1).sum()}
+        terms = {"critic": self.critic_loss(self.critics(x, actions.y_pred), rewards.y)}
         if network != "critic":
             with FreezeParameters([judge := self.critics[0]]):
                 terms["actor"] = -judge(x, distribution_of(forward_pass).mode()).mean()
-        return Loss(self.loss_name, losses={name: Loss(name, term) for name, term in terms.items()})
+        return Loss.of_terms(self.loss_name, terms)
 
     def get_loss(
         self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards

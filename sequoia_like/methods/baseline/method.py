@@ -73,7 +73,7 @@ class BaselineMethod(DrivenMethod):
         # The widths of the mlp encoder's layers.
         hidden: tuple[Count, ...] = DEFAULT_HIDDEN
         # The nonlinearity of the mlp encoder and of the heads' hidden layers.
-        activation: Literal["relu", "tanh", "gelu"] = "relu"
+        activation: Literal["relu", "tanh", "gelu", "elu"] = "relu"
         # classification, regression, policy, a2c, ppo, or module:Class. Unset: by the setting.
         output_head: str | type | None = None
         # A head for each task. Unset: on where test data has task labels.

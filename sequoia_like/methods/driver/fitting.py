@@ -111,6 +111,8 @@ class Fitting(Stateful):
         self._done = max(self.feed.done, self.updates / (self.max_updates or float("inf")))
         if self._done >= 1:
             self.trainer.should_stop = True
+        for updates, values in self.routine.take_diagnostics():
+            self._log_values(values, updates)
         if loss is None:
             return None
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
@@ -118,9 +120,6 @@ class Fitting(Stateful):
         if every and (is_last or self.updater.updates // every > before // every):
             self._log(Loss(loss.name, loss.loss, loss.losses, loss.metrics | self._unlogged))
             self._unlogged = {}
-        if self.updater.diagnostics is not None:
-            for updates, values in self.updater.diagnostics.take().items():
-                self._log_values(values, updates)
         return {"loss": loss.loss, "losses": loss}
 
     def _learn(self, portion: Portion) -> Loss | None:

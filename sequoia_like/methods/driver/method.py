@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from gymnasium.spaces import Space
@@ -54,7 +54,7 @@ class DrivenMethod(Method, Stateful):
     class HParams(DriverOptions):
         pass
 
-    saved = (
+    saved: ClassVar[tuple[str, ...]] = (
         "model",
         "updater",
         "routine",
@@ -134,7 +134,8 @@ class DrivenMethod(Method, Stateful):
             for strategy in self.strategies:
                 self._attach(strategy, setting)
         parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        optimisation = Optimisation(parameters, options, self._unused, setting.nb_fits)
+        scales_loss = str((options.trainer_options or {}).get("precision")) in ("16", "16-mixed")
+        optimisation = Optimisation(parameters, options, self._unused, setting.nb_fits, scales_loss)
         if optimisation.follows_validation and not self._validates:
             raise UserError(
                 "This lr_schedule follows the validation loss, but nothing is validated."

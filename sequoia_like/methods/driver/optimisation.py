@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import call_factory, look_up
 from sequoia_like.core.state import Stateful
-from sequoia_like.methods.driver.options import DriverOptions
+from sequoia_like.methods.driver.options import OptimiserOptions
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
@@ -59,8 +59,14 @@ class Optimisation(Stateful):
     saved = ("optimizer", "scheduler", "_fits_started")
 
     def __init__(
-        self, parameters: list[nn.Parameter], options: DriverOptions, unused: Any, nb_fits: int
+        self,
+        parameters: list[nn.Parameter],
+        options: OptimiserOptions,
+        unused: Any = (),
+        nb_fits: int = 1,
+        scales_loss: bool = False,
     ) -> None:
+        self._parameters = parameters
         self._options, self._nb_fits, self._fits_started = options, nb_fits, 0
         arguments = {
             argument: getattr(options, option)
@@ -68,7 +74,6 @@ class Optimisation(Stateful):
             if option not in unused and getattr(options, option) is not None
         }
         # A fused optimiser undoes loss scaling itself, too late for gradient edits and clipping.
-        scales_loss = str((options.trainer_options or {}).get("precision")) in ("16", "16-mixed")
         if options.optimizer in ("adam", "adamw") and not scales_loss:
             arguments["fused"] = True
         factory = look_up("optimizer", options.optimizer, OPTIMIZERS)
@@ -121,6 +126,15 @@ class Optimisation(Stateful):
                 done = (self._fits_started - 1 + done) / self._nb_fits
             for group, fresh in zip(self.optimizer.param_groups, self._fresh_groups, strict=True):
                 group["lr"] = fresh["lr"] * self._schedule(done)
+
+    def minimise(self, loss: torch.Tensor) -> None:
+        """A whole step, for a network that no Trainer and no strategy has a say in."""
+        self.optimizer.zero_grad()
+        loss.backward()
+        if self._options.max_grad_norm is not None:
+            nn.utils.clip_grad_norm_(self._parameters, self._options.max_grad_norm, foreach=True)
+        self.optimizer.step()
+        self.after_update()
 
     def after_update(self) -> None:
         if self.scheduler is not None and not self.follows_validation:

@@ -10,7 +10,7 @@ DEFAULT_EPOCHS = 10
 
 
 @dataclass
-class DriverOptions:
+class OptimiserOptions:
     # The optimiser's step size.
     learning_rate: Positive = 1e-3
     # adam, adamw, sgd, sgd_momentum, rmsprop, or module:callable.
@@ -25,6 +25,10 @@ class DriverOptions:
     reset_schedule: bool = True
     # Clip the gradient to this global L2 norm.
     max_grad_norm: Positive | None = None
+
+
+@dataclass
+class DriverOptions(OptimiserOptions):
     # Passes over each task. Unset: 10, or as many as max_steps takes.
     max_epochs: Count | None = None
     # The most updates for each task.

@@ -46,5 +46,10 @@ class Routine(Stateful):
                 rows, portion.sizes, portion.is_new and not left, portion.computed
             )
 
+    def take_diagnostics(self) -> list[tuple[int, dict[str, float]]]:
+        """What has been measured since the last call, with the numbers of the updates."""
+        diagnostics = self.updater.diagnostics
+        return [] if diagnostics is None else list(diagnostics.take().items())
+
     def statistics(self) -> dict[str, float]:
         return {}

@@ -5,7 +5,7 @@ from typing import Any
 
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.optimisation import options_left_to_factory
-from sequoia_like.methods.driver.options import DriverOptions
+from sequoia_like.methods.driver.options import DriverOptions, OptimiserOptions
 
 _ABOUT_THE_STREAM = (
     "max_epochs",
@@ -18,15 +18,27 @@ _ABOUT_THE_STREAM = (
 )
 
 
+def unused_optimiser_options(
+    options: OptimiserOptions, given: Mapping[str, Any], setting: SettingView
+) -> dict[str, str]:
+    unused = dict.fromkeys(
+        options_left_to_factory(options.optimizer, given),
+        "because the optimizer factory does not take it",
+    )
+    if not setting.assumptions.fit_per_task:
+        reason = f"in {setting.name}, which tells no boundaries"
+        unused["reset_optimizer"] = unused["reset_schedule"] = reason
+    elif options.lr_schedule == "constant":
+        unused["reset_schedule"] = "with a constant lr_schedule"
+    return unused
+
+
 def unused_driver_options(
     options: DriverOptions, given: Mapping[str, Any], setting: SettingView, diverter: str | None
 ) -> dict[str, str]:
     """`diverter` names the strategy that takes the stream's rows, if one does."""
     is_rl, where = setting.assumptions.kind == "rl", f"in {setting.name}"
-    unused = dict.fromkeys(
-        options_left_to_factory(options.optimizer, given),
-        "because the optimizer factory does not take it",
-    )
+    unused = unused_optimiser_options(options, given, setting)
     if is_rl:
         unused["max_epochs"] = "in RL, where train_steps_per_task sets the length of training"
         unused["augment"] = "in RL"
@@ -34,10 +46,6 @@ def unused_driver_options(
         unused["max_steps"] = f"{where}, which tells no tasks apart"
         if options.max_epochs not in (None, 1):
             unused.setdefault("max_epochs", f"{where}, whose stream passes once")
-    if not setting.assumptions.fit_per_task:
-        unused["reset_optimizer"] = unused["reset_schedule"] = f"{where}, which tells no boundaries"
-    elif options.lr_schedule == "constant":
-        unused["reset_schedule"] = "with a constant lr_schedule"
     if not setting.has_validation:
         reason = (
             "with val_fraction 0"

@@ -32,6 +32,21 @@ def _drop_gradients(parameters: Sequence[nn.Parameter]) -> None:
         parameter.grad = None
 
 
+def check_finite(loss: Loss, updates: int, device: torch.device) -> None:
+    """`updates` have been made before this one."""
+    if (device.type != "cpu" and updates % _GPU_CHECK_INTERVAL) or torch.isfinite(loss.loss):
+        return
+    bad = [
+        key
+        for key, value in loss.to_log_dict().items()
+        if key.endswith("/loss") and not math.isfinite(value)
+    ]
+    raise TrainingDiverged(
+        f"{max(bad, key=lambda key: key.count('/'))} is not finite at update {updates + 1}. "
+        "Try a lower learning_rate or coefficient."
+    )
+
+
 def _weights(shares: Sequence[float]) -> list[float]:
     """Of the incoming rows, and then of each added part, which stands to them as s to 1 − s."""
     weights = [1.0]
@@ -83,7 +98,6 @@ class Updater(Stateful):
         self.generator = torch_generator(setting.seed, "updates")
         self._augment = Augmentation(options.augment, setting.observation_space, self.generator)
         self._max_grad_norm = options.max_grad_norm
-        self._check_interval = 1 if setting.device.type == "cpu" else _GPU_CHECK_INTERVAL
         self._named = dict(learner.named_parameters())
         self._parameters = list(self._named.values())
         every = options.diagnostics_every
@@ -91,7 +105,7 @@ class Updater(Stateful):
         self._diagnosing: Diagnostics | None = None
         self._own_step: OwnStep | None = None
         self._withheld: dict[nn.Parameter, Tensor | None] = {}
-        self._device_type = setting.device.type
+        self._device = setting.device
         self._step: Step | None = None
 
     def update(
@@ -120,16 +134,16 @@ class Updater(Stateful):
             part = rows[start : start + size] if sizes else rows
             step, loss = self._step_and_loss(part, is_new, computed)
             loss *= size / rows.batch_size
-            self.learner.manual_backward(loss.loss)
+            self._backward(loss.loss)
             total = total + loss.detach() if steps else loss.detach()
             steps.append(step)
             start += size
-        self._check_finite(total)
+        check_finite(total, self.updates, self._device)
         forward_pass = ForwardPass.cat([step.forward_pass for step in steps])
         self._step = replace(steps[-1], rows=rows, forward_pass=forward_pass) if sizes else steps[0]
         # Mixed precision is for forward passes, not for what strategies compute from them.
-        with torch.autocast(self._device_type, enabled=False):
-            self.learner.optimizers().step()  # type: ignore[union-attr]
+        with torch.autocast(self._device.type, enabled=False):
+            self._step_optimiser()
             # Strategies tell by a gradient that a parameter has been trained.
             while self._withheld:
                 parameter, gradient = self._withheld.popitem()
@@ -142,6 +156,20 @@ class Updater(Stateful):
         if self._diagnosing is not None:
             self._diagnosing.after_update(rows)
         return total
+
+    def _backward(self, loss: Tensor) -> None:
+        # A learner that is part of another, as HIRO's worker is, has no Trainer of its own.
+        if self.learner.fitting is None:
+            loss.backward()
+        else:
+            self.learner.manual_backward(loss)
+
+    def _step_optimiser(self) -> None:
+        if self.learner.fitting is None:
+            self.finish_gradients()
+            self.optimisation.optimizer.step()
+        else:
+            self.learner.optimizers().step()  # type: ignore[union-attr]
 
     def loss_on(self, rows: Rows) -> Loss:
         """The total that `update` would minimise. Calls in a row draw the same rows and noise."""
@@ -203,17 +231,3 @@ class Updater(Stateful):
             _drop_gradients(list(self._withheld))
         if self._max_grad_norm is not None:
             nn.utils.clip_grad_norm_(self._parameters, self._max_grad_norm, foreach=True)
-
-    def _check_finite(self, loss: Loss) -> None:
-        if self.updates % self._check_interval or torch.isfinite(loss.loss):
-            return
-        bad = [
-            key
-            for key, value in loss.to_log_dict().items()
-            if key.endswith("/loss") and not math.isfinite(value)
-        ]
-        raise TrainingDiverged(
-            f"{max(bad, key=lambda key: key.count('/'))} is not finite at update "
-            f"{self.updates + 1}. "
-            "Try a lower learning_rate or coefficient."
-        )

@@ -10,7 +10,12 @@ from torch import Tensor, nn
 
 from sequoia_like.core.batch import Inputs
 
-ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU}
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "gelu": nn.GELU,
+    "elu": nn.ELU,
+}
 
 
 class FlattenInputs(nn.Module):
@@ -35,6 +40,12 @@ def dense_layers(sizes: Sequence[int], activation: str) -> list[nn.Module]:
         for inputs, outputs in pairs
         for layer in (nn.Linear(inputs, outputs), ACTIVATIONS[activation]())
     ]
+
+
+def perceptron(inputs: int, hidden: Sequence[int], outputs: int, activation: str) -> nn.Sequential:
+    """Hidden layers, and a linear output."""
+    sizes = [inputs, *hidden]
+    return nn.Sequential(*dense_layers(sizes, activation), nn.Linear(sizes[-1], outputs))
 
 
 def initialise_orthogonally(network: nn.Module, output_gain: float = math.sqrt(2)) -> None:

@@ -1,17 +1,16 @@
 """The base of strategies that act at a task's end, and every so often where none is told."""
 
 from dataclasses import dataclass
-from typing import Annotated
 
 from sequoia_like.core.errors import UserError, warn
-from sequoia_like.core.options import Check
+from sequoia_like.core.options import AtLeastTwo
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.strategy import Strategy
 
 # Not derived from the number of tasks, which would find the hidden boundaries.
 DEFAULT_PARTS = 8
 # Anchored anew after every step, a penalty never has a gradient.
-Period = Annotated[int, Check(lambda steps: steps >= 2, "a whole number, 2 or more")]
+Period = AtLeastTwo
 
 
 def warn_if_one_task(name: str, setting: SettingView) -> None:

@@ -56,5 +56,4 @@ class DERpp(Replaying, name="derpp"):
         if drawn := step.added.get(f"{self.name} labels"):
             rows, now = drawn
             terms["labels"] = self.hparams.beta * self.learner.get_loss(now, rows).loss
-        losses = {name: Loss(name, term) for name, term in terms.items()}
-        return Loss(self.name, losses=losses) if losses else None
+        return Loss.of_terms(self.name, terms) if terms else None

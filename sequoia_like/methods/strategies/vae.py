@@ -43,5 +43,4 @@ class VAE(AE):
             "reconstruction": self.error(mean + posterior.log_std.exp() * noise, step.forward_pass),
             "kl": self.hparams.beta * divergence / self.input_size,
         }
-        losses = {name: Loss(name, term) for name, term in terms.items()}
-        return Loss(self.name, losses=losses) * self.hparams.coefficient
+        return Loss.of_terms(self.name, terms) * self.hparams.coefficient

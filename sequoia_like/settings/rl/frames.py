@@ -11,17 +11,16 @@ from PIL import Image
 from sequoia_like.core.errors import UserError
 from sequoia_like.settings.rl.observations import ObservationCodec, as_space
 
-SIDE = 64
-
 
 class Pictures(gym.ObservationWrapper[Any, Any, Any]):
     """Rendering to an array opens no window, so it needs no display."""
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env[Any, Any], side: int) -> None:
         super().__init__(env)
+        self._size = (side, side)
         if env.render_mode != "rgb_array":
             raise UserError(f"pixels needs an environment whose render_mode is rgb_array: {env}.")
-        self.observation_space = Box(0, 255, (SIDE, SIDE), np.uint8)
+        self.observation_space = Box(0, 255, self._size, np.uint8)
 
     def observation(self, observation: Any) -> np.ndarray:
         try:
@@ -32,7 +31,7 @@ class Pictures(gym.ObservationWrapper[Any, Any, Any]):
                 "extra pixels, and MuJoCo without a display needs MUJOCO_GL."
             ) from error
         grey = Image.fromarray(picture).convert("L")
-        return np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BOX))
+        return np.asarray(grey.resize(self._size, Image.Resampling.BOX))
 
 
 class Stacked(gym.ObservationWrapper[Any, Any, Any]):

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
+import sequoia_like.envs  # noqa: F401
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import call_factory, look_up
 from sequoia_like.settings.rl.frames import Pictures, Stacked
@@ -33,7 +34,7 @@ class EnvironmentFactory:
         maker: Any,
         wrappers: Sequence[Any],
         max_episode_steps: int | None,
-        pixels: bool,
+        pixel_size: int | None,
         frames: int,
     ) -> None:
         maker, self._arguments = _with_arguments("dataset", maker)
@@ -49,14 +50,14 @@ class EnvironmentFactory:
             (look_up("wrapper", wrapper, _gymnasium_wrappers()), arguments)
             for wrapper, arguments in (_with_arguments("wrapper", wrapper) for wrapper in wrappers)
         ]
-        self._limit, self._pixels, self._frames = max_episode_steps, pixels, frames
-        if pixels and isinstance(self._maker, str):
+        self._limit, self._pixel_size, self._frames = max_episode_steps, pixel_size, frames
+        if pixel_size and isinstance(self._maker, str):
             self._arguments = {"render_mode": "rgb_array"} | self._arguments
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __call__(self) -> gym.Env[Any, Any]:
         env = self._from_id() if isinstance(self._maker, str) else self._from_function()
-        env = Pictures(env) if self._pixels else env
+        env = Pictures(env, self._pixel_size) if self._pixel_size else env
         for wrapper, arguments in self._wrappers:
             env = call_factory("wrapper", wrapper, env, **arguments)
             if not isinstance(env, gym.Env):

@@ -10,15 +10,10 @@ from gymnasium import spaces
 
 from sequoia_like.core.batch import Inputs
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.spaces import channels_first
 
 # One entry for each key of a Dict observation; any other observation has the one key None.
 Arrays = dict[str | None, np.ndarray]
-
-
-def _pixels(image: np.ndarray) -> np.ndarray:
-    if image.ndim == 2:
-        return image[None] / 255
-    return (image.transpose(2, 0, 1) if image.shape[2] <= 4 else image) / 255
 
 
 def _converter(space: spaces.Space[Any]) -> tuple[Callable[[Any], Any], spaces.Box]:
@@ -26,7 +21,7 @@ def _converter(space: spaces.Space[Any]) -> tuple[Callable[[Any], Any], spaces.B
         is_image = (
             space.dtype == np.uint8 and len(space.shape) in (2, 3) and space.high.max() == 255
         )
-        convert: Callable[[Any], Any] = _pixels if is_image else np.asarray
+        convert: Callable[[Any], Any] = channels_first if is_image else np.asarray
         flat = space
     elif space.is_np_flattenable and not isinstance(space, spaces.Text):
         # Discrete parts become one-hot.

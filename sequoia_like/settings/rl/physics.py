@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.envs import classic_control as classic
 
 from sequoia_like.core.errors import UserError, suggest
+from sequoia_like.envs import PointMaze
 
 # A random task multiplies each of these by a factor from 1/2 to 2, uniform in its logarithm.
 _DRAWN: dict[type, tuple[str, ...]] = {
@@ -102,6 +103,28 @@ class MujocoPhysics(Physics):
             mujoco.mj_setConst(model, mujoco.MjData(model))
 
 
+class MazePhysics(Physics):
+    """Tasks move the goal, to the cells that the layout marks for that."""
+
+    def __init__(self, env: PointMaze) -> None:
+        super().__init__(env)
+        self._maze, self.drawn = env, ("goal_x", "goal_y")
+        self.defaults = {name: self.defaults[name] for name in self.drawn}
+
+    def draw(self, rng: np.random.Generator) -> dict[str, float]:
+        if not self._maze.layout.cells("g"):
+            raise UserError("The layout marks no cell with g, so tasks need a task_schedule.")
+        return dict(zip(self.drawn, self._maze.point_in("g", rng).tolist(), strict=True))
+
+    def check(self, parameters: Mapping[str, float]) -> None:
+        super().check(parameters)
+        goal = tuple((self.defaults | dict(parameters)).values())
+        if not self._maze.layout.is_free(*goal):
+            raise UserError(f"The goal {goal} lies in a wall, or outside the maze.")
+
+
 def physics_of(env: Any) -> Physics:
+    if isinstance(env, PointMaze):
+        return MazePhysics(env)
     is_mujoco = type(getattr(env, "model", None)).__name__ == "MjModel"
     return MujocoPhysics(env) if is_mujoco else Physics(env)

@@ -44,8 +44,10 @@ class ContinualRLSetting(Setting):
     max_episode_steps: Count | None = None
     # Wrappers for each environment, innermost first: module:Class, or '{module:Class: {a: 1}}'.
     wrappers: tuple[Maker, ...] = ()
-    # Observe rendered pictures, in grey and 64 pixels square, in place of the state.
+    # Observe rendered pictures, grey and square, in place of the state.
     pixels: bool = False
+    # The side of those pictures. Unset: 64.
+    pixel_size: Count | None = None
     # The latest observations that are shown together. Unset: 4 with pixels, else 1.
     frame_stack: Count | None = None
     # The worst and the best episode return, by which forward_transfer_auc scales scores.
@@ -55,8 +57,14 @@ class ContinualRLSetting(Setting):
     def frames(self) -> int:
         return self.frame_stack or (4 if self.pixels else 1)
 
+    @property
+    def side(self) -> int | None:
+        return (self.pixel_size or 64) if self.pixels else None
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.pixel_size and not self.pixels:
+            raise UserError("pixel_size has no effect without pixels.")
         for option in ("dataset", "task_schedule"):
             if getattr(self, option) == ():
                 raise UserError(f"{option} is empty.")

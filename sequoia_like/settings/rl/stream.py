@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.batch import Observations, Rewards, Trajectories
 from sequoia_like.core.errors import warn
 from sequoia_like.core.metrics import EpisodeMetrics
 from sequoia_like.core.seeding import derive_seed
+from sequoia_like.settings.rl.demonstrations import demonstrate
 from sequoia_like.settings.rl.lanes import LONGEST_UNLIMITED_EPISODE, Lanes
 from sequoia_like.settings.rl.tasks import TaskSet
 from sequoia_like.settings.source import LaneStream, Stream
@@ -96,6 +97,9 @@ class TrainingStream(_Playing, LaneStream):
         earlier, later, weight = self._blend()
         start, end = self._tasks.parameters[earlier], self._tasks.parameters[later]
         return {name: value + weight * (end[name] - value) for name, value in start.items()}
+
+    def demonstrations(self, steps: int, seed: int) -> Trajectories | None:
+        return demonstrate(self._tasks, steps, seed)
 
     def restart(self, lane: int, seed: int) -> None:
         self._steps_of_visit[self._visit_of_lane[lane]] += self._lanes.episode(lane).total_length

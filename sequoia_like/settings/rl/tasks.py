@@ -29,7 +29,7 @@ class TaskSet:
         makers = setting.dataset if isinstance(setting.dataset, tuple) else (setting.dataset,)
         self.factories = [
             EnvironmentFactory(
-                maker, setting.wrappers, setting.max_episode_steps, setting.pixels, setting.frames
+                maker, setting.wrappers, setting.max_episode_steps, setting.side, setting.frames
             )
             for maker in makers
         ]

@@ -50,8 +50,10 @@ def recorded(setting, name, **options):
 def test_it_learns_to_follow_a_cue(agent, continuous):
     setting = one_task(partial(Cue, continuous=continuous), 600)
     options = small(agent, hidden=(16,), learning_rate=0.01)
-    # Noise of 0.1 would seldom cross from the wrong half of the actions to the right one.
-    options |= {"exploration_noise": 0.7} if agent in ("ddpg", "td3") else {}
+    if agent in ("ddpg", "td3"):
+        # An actor that outruns its critic saturates, and little noise would never bring it back.
+        options |= {"hidden": (32,), "learning_rate": 0.003, "warmup_steps": 100}
+        options |= {"exploration_noise": 0.7}
     assert trained(setting, agent, **options).results.objective == 1
 
 
@@ -111,10 +113,29 @@ def test_a_time_limit_is_no_terminal_state(agent):
 
 @pytest.mark.parametrize("agent", ["dqn", "sac", "acer"])
 def test_a_buffer_holds_true_transitions(agent):
-    rows = trained(one_task(Counter, 96), agent, **small(agent)).routine.buffer.rows
+    options = small(agent) | ({"n_steps": 1} if agent == "dqn" else {})
+    rows = trained(one_task(Counter, 96), agent, **options).routine.buffer.rows
     before, after = rows.observations.x[..., 0].flatten(), rows.rewards.next_x[..., 0].flatten()
     assert set(zip(before.tolist(), after.tolist(), strict=True)) == {(0, 1), (1, 2), (2, 3)}
     assert torch.equal(rows.rewards.terminated.flatten(), after == 3) and len(after) == 96
+
+
+@pytest.mark.parametrize("limit", [None, 3])
+def test_a_target_of_several_steps_stops_at_its_episodes_end(limit):
+    setting = one_task(partial(Counter, 4, rewards=[1, 2, 4, 8]), 48, max_episode_steps=limit)
+    method = trained(setting, "dqn", **small("dqn", n_steps=2, gamma=0.5))
+    rows = method.routine.buffer.rows
+    rewards = rows.rewards
+    columns = rows.observations.x[:, 0], rewards.y, rewards.next_x[:, 0], rewards.discounts
+    held = set(zip(*(column.tolist() for column in (*columns, rewards.terminated)), strict=True))
+    ends = {(2, 4, 3, 0.5, False)} if limit else {(2, 8, 4, 0.25, True), (3, 8, 4, 0.5, True)}
+    assert held == {(0, 2, 2, 0.25, False), (1, 4, 3, 0.25, False), *ends} and len(rewards.y) == 48
+    output = method.model.heads[0].network[0]
+    torch.nn.init.zeros_(output.weight)
+    torch.nn.init.constant_(output.bias, 10)
+    method.model.catch_up(1)
+    wanted = rewards.y + 10 * rewards.discounts * ~rewards.terminated
+    assert torch.equal(method.model.bootstrapped(rows), wanted)
 
 
 @each_agent

@@ -3,6 +3,7 @@
 import copy
 import math
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from sequoia_like.methods.agents.trpo import conjugate_gradient
 from sequoia_like.methods.baseline.heads.base import HeadSpec
 from sequoia_like.methods.baseline.normaliser import Normaliser
 from sequoia_like.methods.driver.feeds import Portion
+from sequoia_like.methods.driver.learner import Progress
 from sequoia_like.methods.driver.memory import CONTINUES, STATE, with_memory
 from sequoia_like.methods.driver.minibatches import minibatches
 from sequoia_like.methods.driver.modes import FreezeParameters
@@ -90,7 +92,10 @@ def test_dqn_explores_by_its_schedule():
     head = configured("dqn", False, final_epsilon=0.1, exploration_share=0.5)[0].heads[0]
     greedy = Categorical(torch.tensor([[1.0, 0.0]]).repeat(20_000, 1))
     shares = [
-        head.explore(greedy, torch.Generator(), done).float().mean() for done in (0, 0.25, 0.9)
+        head.explore(greedy, torch.Generator(), SimpleNamespace(progress=Progress(done, 0, None)))
+        .float()
+        .mean()
+        for done in (0, 0.25, 0.9)
     ]
     assert shares == pytest.approx([0.5, 0.275, 0.05], abs=0.01)
 

@@ -13,6 +13,7 @@ from tests.support.spies import same_model, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*equals fine-tuning")
 NAMES = list(catalogue.STRATEGIES)
+SUPERVISED = [name for name in NAMES if catalogue.STRATEGIES[name].needs.kind != "rl"]
 # So that each acts within a few updates.
 BRISK = {
     "cbp": {"replacement_rate": 0.02, "maturity": 1},
@@ -59,7 +60,7 @@ def test_it_runs_wherever_it_says_and_is_refused_elsewhere(name):
             assert np.isfinite(run(suited(name, setting), name).results.transfer_matrix).all()
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "rotation"])
+@pytest.mark.parametrize("name", [name for name in SUPERVISED if name != "rotation"])
 def test_it_runs_on_regression_unless_it_needs_classes(name):
     setting = tiny(most_general(name, "sl"), dataset=lines())
     if catalogue.STRATEGIES[name].needs.classes:
@@ -81,7 +82,7 @@ def uneven():
 REMEMBERING = ["er", "derpp", "er_ace", "gdumb", "icarl", "gem", "packnet", "hat", "pnn"]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", SUPERVISED)
 def test_unequal_increments_any_order_and_rare_classes(name):
     setting = SETTINGS[
         "incremental_sl" if applies(name, "incremental_sl") else "task_incremental_sl"
@@ -97,8 +98,8 @@ def test_unequal_increments_any_order_and_rare_classes(name):
 
 @pytest.mark.parametrize(
     ("method", "setting"),
-    [(name, most_general(name, "sl")) for name in NAMES]
-    + [(name, "task_incremental_rl") for name in ("si", "lwf", "packnet", "cbp")]
+    [(name, most_general(name, "sl")) for name in SUPERVISED]
+    + [(name, "task_incremental_rl") for name in ("si", "lwf", "packnet", "cbp", "clone")]
     + [("gdumb", "incremental_sl"), ("lwf+agem+shrink_perturb+derpp", "task_incremental_sl")],
 )
 def test_it_resumes_to_the_bit(method, setting, tmp_path):

@@ -18,7 +18,7 @@ from sequoia_like.methods.driver.cuts import Cut
 from sequoia_like.methods.driver.learner import Network
 from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.rows import Rollout, Targets
-from sequoia_like.methods.encoders.layers import dense_layers
+from sequoia_like.methods.encoders.layers import perceptron
 
 
 @dataclass(frozen=True)
@@ -84,10 +84,8 @@ class OutputHead(nn.Module, ABC):
 
     def make_network(self, outputs: int) -> nn.Sequential:
         """The hidden layers that the options ask for, and a linear output."""
-        sizes = [self.spec.input_size, *[self.hparams.hidden_neurons] * self.hparams.hidden_layers]
-        return nn.Sequential(
-            *dense_layers(sizes, self.spec.activation), nn.Linear(sizes[-1], outputs)
-        )
+        hidden = [self.hparams.hidden_neurons] * self.hparams.hidden_layers
+        return perceptron(self.spec.input_size, hidden, outputs, self.spec.activation)
 
     @abstractmethod
     def forward(self, observations: Observations, representations: Tensor) -> Prediction: ...

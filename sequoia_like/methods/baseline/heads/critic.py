@@ -97,9 +97,7 @@ class ActorCriticHead(ActorHead):
             terms["critic"] = options.critic_loss_coef * (rewards.y - values).square()
         if rewards.weights is not None:
             terms = {name: rewards.weights * term for name, term in terms.items()}
-        return Loss(
-            self.loss_name, losses={name: Loss(name, term.mean()) for name, term in terms.items()}
-        )
+        return Loss.of_terms(self.loss_name, {name: term.mean() for name, term in terms.items()})
 
     def get_loss(
         self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards

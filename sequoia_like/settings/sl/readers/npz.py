@@ -1,29 +1,14 @@
 """NumPy archives."""
 
-import zipfile
-import zlib
 from pathlib import Path
 
-import numpy as np
-
+from sequoia_like.core.arrays import read_arrays
 from sequoia_like.core.errors import UserError
 from sequoia_like.settings.sl.data import LabelledData, Part, check_memory
 
 
 def load_npz(path: Path, limit_gb: float) -> LabelledData:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(entry.file_size for entry in archive.infolist())
-    except (OSError, zipfile.BadZipFile) as error:
-        raise UserError(f"Cannot read {path}, which may be cut short: {error}.") from error
-    check_memory(path, size, limit_gb)
-    arrays = {}
-    with np.load(path) as stored:
-        for name in stored.files:
-            try:
-                arrays[name.lower()] = stored[name]
-            except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-                raise UserError(f"Cannot read the array {name} of {path}: {error}.") from error
+    arrays = read_arrays(path, lambda size: check_memory(path, size, limit_gb))
     suffixes = [""] if "x" in arrays else ["_train", "_test"]
     required = {stem + suffix for stem in "xy" for suffix in suffixes}
     if not required <= arrays.keys() <= required | {f"task{suffix}" for suffix in suffixes}:

@@ -1,0 +1,1 @@
+"""Dreamer: a world model, and behaviour that is learned inside it."""

@@ -1,0 +1,266 @@
+"""Dreamer (Hafner et al., 2020): play, store sequences, learn a model of them, and imagine."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from gymnasium.spaces import Box, Discrete, Space
+from torch import Tensor, nn
+
+from sequoia_like.core.batch import Actions, Observations
+from sequoia_like.core.distributions import Distribution
+from sequoia_like.core.environment import Environment
+from sequoia_like.core.errors import TrainingDiverged, UserError
+from sequoia_like.core.loss import Loss
+from sequoia_like.core.method import Method
+from sequoia_like.core.options import AtLeastTwo, Count, Index, Positive, build, option_values
+from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generator
+from sequoia_like.core.state import Stateful
+from sequoia_like.core.view import SettingView
+from sequoia_like.methods.agents.action_codes import ActionCodes
+from sequoia_like.methods.agents.replay import ReplayOptions, make_buffer, settle_warmup
+from sequoia_like.methods.dreamer.behaviour import Actor, BehaviourOptions, behaviour_losses
+from sequoia_like.methods.dreamer.codecs import has_images
+from sequoia_like.methods.dreamer.sequences import Arrivals, Sequencer
+from sequoia_like.methods.dreamer.strips import strips
+from sequoia_like.methods.dreamer.world import WorldModel, WorldOptions
+from sequoia_like.methods.driver.collector import EpisodeCounter
+from sequoia_like.methods.driver.modes import evaluating
+from sequoia_like.methods.driver.optimisation import Optimisation, options_left_to_factory
+from sequoia_like.methods.driver.options import OptimiserOptions
+from sequoia_like.methods.driver.unused import unused_optimiser_options
+from sequoia_like.methods.driver.update import check_finite
+from sequoia_like.methods.encoders.layers import perceptron
+from sequoia_like.settings import ContinualRLSetting
+
+_LOG_EVERY = 50
+# The option that holds each network's learning rate.
+_RATES = {
+    "world": "learning_rate",
+    "actor": "actor_learning_rate",
+    "critic": "critic_learning_rate",
+}
+
+
+class Belief(Stateful):
+    """Each lane's latent state and last action. Training and evaluation have one each."""
+
+    saved = ("latent", "action")
+
+    def __init__(self, world: WorldModel, codes: ActionCodes, lanes: int) -> None:
+        self._world = world
+        self.latent, self.action = world.rssm.initial(lanes), torch.zeros(lanes, codes.size)
+
+    def update(self, observations: Observations, sample: bool) -> Tensor:
+        """Returns the features. Without `done`, each row starts an episode."""
+        device, done = self.latent.h.device, observations.done
+        is_first = torch.ones(observations.batch_size, dtype=torch.bool) if done is None else done
+        embedding = self._world.embed(observations.to(device).x)
+        self.latent, _ = self._world.rssm.observe(
+            self.latent, self.action.to(device), embedding, is_first.to(device), sample
+        )
+        return self.latent.features
+
+
+class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
+    """A world model, and a policy that is trained in its imagination."""
+
+    @dataclass
+    class HParams(ReplayOptions, BehaviourOptions, WorldOptions, OptimiserOptions):
+        # The step size of the world model's optimiser.
+        learning_rate: Positive = 6e-4
+        # That of the actor's.
+        actor_learning_rate: Positive = 8e-5
+        # That of the critic's.
+        critic_learning_rate: Positive = 8e-5
+        # Clip each of the three gradients to this global L2 norm.
+        max_grad_norm: Positive | None = 100.0
+        # Empty it for each task, keep the latest sequences, or keep a uniform sample of all.
+        buffer: Literal["reset", "keep", "reservoir"] = "keep"
+        # The steps in a sequence.
+        sequence_length: AtLeastTwo = 32
+        # Sequences in an update.
+        minibatch_size: Count = 16
+        # Updates for each environment step, whatever num_envs is.
+        updates_per_step: Positive = 0.2
+        # Each fit's first steps: random, without updates. Unset: 1000, or a fifth of the budget.
+        warmup_steps: Index | None = None
+        # Evaluate by the most likely states and actions. If false, by samples.
+        deterministic_evaluation: bool = True
+        # Updates between two logged sets of strips. Each fit also ends with one.
+        strips_every: Count = 1000
+
+    action_spaces = (Discrete, Box)
+    saved = (
+        *("model", "buffer", "updates", "_updates_in_fit", "_generator"),
+        *("_world_optimiser", "_actor_optimiser", "_critic_optimiser"),
+        *("_sequencer", "_belief", "_episodes"),
+    )
+
+    def _settle_options(self, setting: SettingView) -> None:
+        options = self.hparams
+        unused = unused_optimiser_options(options, self.given, setting)
+        for rate in _RATES.values():
+            given = {"learning_rate"} if rate in self.given else set()
+            if "learning_rate" in options_left_to_factory(options.optimizer, given):
+                unused[rate] = "because the optimizer factory does not take it"
+        if not has_images(setting.observation_space):
+            unused["conv_depth"] = "without images"
+        if not options.pcont:
+            unused["pcont_scale"] = "without pcont"
+        self.hparams = options = build(self.HParams, self.without_unused(unused), self.name)
+        self._unused = unused
+        if options.free_nats is None:
+            options.free_nats = 3.0 if has_images(setting.observation_space) else 0.1
+        settle_warmup(options, setting)
+        assert setting.budget is not None
+        if setting.budget < setting.batch_size * options.sequence_length:
+            raise UserError(
+                f"{setting.budget} steps are too few for each of {setting.batch_size} lanes "
+                f"(num_envs) to play a sequence of {options.sequence_length}."
+            )
+        if isinstance(setting.action_space, Discrete) and options.exploration_noise > 1:
+            raise UserError("With discrete actions, exploration_noise is a chance: at most 1.")
+
+    def configure(self, setting: SettingView) -> None:
+        self.setting, self.codes = setting, ActionCodes(setting.action_space)
+        self._generator = torch_generator(setting.seed, "updates")
+        with self.settling_options():
+            self._settle_options(setting)
+            options = self.hparams
+            self.buffer: Any = make_buffer(
+                options, setting, options.sequence_length, self._generator
+            )
+        with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
+            self.world = WorldModel(options, setting.observation_space, self.codes.size)
+            self.actor = Actor(options, self.codes)
+            features = options.memory_size + options.latent_size
+            self.critic = perceptron(features, options.hidden, 1, options.activation)
+        self.model = nn.ModuleDict({name: getattr(self, name) for name in _RATES}).to(
+            setting.device
+        )
+        self.optimisers = [self._make_optimiser(name) for name in _RATES]
+        self._world_optimiser, self._actor_optimiser, self._critic_optimiser = self.optimisers
+        self._sequencer = Sequencer(setting.batch_size, options.sequence_length)
+        self._belief = Belief(self.world, self.codes, setting.batch_size)
+        self._evaluating_belief = Belief(self.world, self.codes, 0)
+        self._episodes = EpisodeCounter(setting.batch_size)
+        self.updates = self._updates_in_fit = 0
+
+    def _make_optimiser(self, network: str) -> Optimisation:
+        rate = _RATES[network]
+        options = replace(self.hparams, learning_rate=getattr(self.hparams, rate))
+        unused = self._unused.keys() - {"learning_rate"}
+        unused |= {"learning_rate"} if rate in self._unused else set()
+        parameters = [p for p in self.model[network].parameters() if p.requires_grad]
+        optimisation = Optimisation(parameters, options, unused, self.setting.nb_fits)
+        if optimisation.follows_validation:
+            raise UserError("dreamer is not validated, so its lr_schedule cannot follow that.")
+        return optimisation
+
+    def fit(self, train_env: Environment, valid_env: Environment | None) -> None:
+        options, budget = self.hparams, self.setting.budget
+        assert budget is not None
+        if not train_env.steps:
+            self._start_fit()
+        for observations, _ in train_env:
+            self._play(train_env, observations)
+            due = int((train_env.steps - options.warmup_steps) * options.updates_per_step)
+            while self._updates_in_fit < due and len(self.buffer):
+                for optimiser in self.optimisers:
+                    optimiser.before_update((train_env.steps - train_env.batch_size) / budget)
+                loss = self.update(self.buffer.draw(options.minibatch_size))
+                self._updates_in_fit += 1
+                is_last = train_env.steps == budget and self._updates_in_fit == due
+                if self.updates % _LOG_EVERY == 0 or is_last:
+                    self._log(train_env, loss)
+                if self.updates % options.strips_every == 0 and train_env.steps < budget:
+                    self._log_strips(train_env)
+        self._log_strips(train_env)
+
+    def _start_fit(self) -> None:
+        self._updates_in_fit = 0
+        for optimiser in self.optimisers:
+            optimiser.start_fit()
+        if self.hparams.buffer == "reset":
+            self.buffer.clear()
+            self._sequencer.clear()
+
+    def _policy(self, belief: Belief, observations: Observations, sample: bool) -> Distribution:
+        with evaluating(self.world.encoder):
+            policy = self.actor(belief.update(observations, sample))
+        if not policy.outputs().isfinite().all():
+            raise TrainingDiverged("The model's outputs are NaN or infinite.")
+        return policy
+
+    @torch.no_grad()
+    def _play(self, env: Environment, observations: Observations) -> None:
+        assert observations.done is not None
+        policy = self._policy(self._belief, observations, sample=True)
+        if env.steps < self.hparams.warmup_steps:
+            actions = self.codes.uniform(env.batch_size)
+        else:
+            actions = self.actor.explore(policy, self.hparams.exploration_noise)
+        self._belief.action = actions
+        rewards = env.send(self.codes.decode(actions))
+        self._episodes.abandon(observations.done.numpy())
+        self._episodes.add(rewards)
+        for sequences in self._sequencer.add(observations, actions, rewards):
+            self.buffer.add(sequences.to(self.setting.device))
+        if self.world.normaliser is not None:
+            self.world.normaliser.add(observations.to(self.setting.device))
+
+    def losses(self, sequences: Arrivals) -> list[Loss]:
+        """The world model's, the actor's and the critic's."""
+        model_loss, latents = self.world.loss(sequences)
+        check_finite(model_loss, self.updates, self.setting.device)
+        # Nothing follows a terminal state.
+        starts = latents[~sequences.terminated]
+        if (most := self.hparams.imagined_starts) is not None:
+            starts = starts[torch.randperm(starts.batch_size, generator=self._generator)[:most]]
+        behaviour = behaviour_losses(self.world, self.actor, self.critic, starts, self.hparams)
+        return [model_loss, *behaviour]
+
+    def update(self, sequences: Arrivals) -> Loss:
+        losses = self.losses(sequences)
+        total = sum((loss.detach() for loss in losses), Loss("train"))
+        check_finite(total, self.updates, self.setting.device)
+        # The actor goes first: its gradient passes through the others as they were.
+        for network in (1, 2, 0):
+            self.optimisers[network].minimise(losses[network].loss)
+        self.updates += 1
+        return total
+
+    def _log(self, env: Environment, loss: Loss) -> None:
+        if (episodes := self._episodes.take()).n_episodes:
+            loss += Loss(loss.name, metrics=episodes)
+        env.log(loss.to_log_dict() | {"updates": self.updates})
+
+    def _log_strips(self, env: Environment) -> None:
+        # Not by the buffer's own generator, so that looking leaves training alone.
+        generator = torch_generator(self.setting.seed, "strips", self.updates)
+        drawn = torch.randint(len(self.buffer), (self.hparams.minibatch_size,), generator=generator)
+        with evaluating(self.world):
+            for name, image in strips(self.world, self.buffer.rows[drawn]).items():
+                env.log_image(name, image)
+
+    @torch.no_grad()
+    def get_actions(self, observations: Observations, action_space: Space[Any]) -> Actions:
+        """Each row remembers its earlier calls, back to the latest `done`."""
+        if self._evaluating_belief.latent.batch_size != observations.batch_size:
+            self._evaluating_belief = Belief(self.world, self.codes, observations.batch_size)
+        belief, sample = self._evaluating_belief, not self.hparams.deterministic_evaluation
+        policy = self._policy(belief, observations, sample)
+        belief.action = self.actor.sample(policy) if sample else self.actor.mode(policy)
+        return Actions(self.codes.decode(belief.action))
+
+    def statistics(self) -> dict[str, float]:
+        return {
+            "updates": self.updates,
+            "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
+            "buffer_bytes": self.buffer.nbytes,
+        }
+
+    def effective_options(self) -> dict[str, Any]:
+        values = option_values(self.hparams)
+        return {name: value for name, value in values.items() if name not in self._unused}

@@ -1,0 +1,62 @@
+"""Cutting each lane's steps into the sequences that the world model learns from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sequoia_like.core.batch import Batch, Observations, Rewards, map_tensors
+from sequoia_like.core.state import Stateful
+
+
+@dataclass(frozen=True, eq=False)
+class Arrivals(Batch):
+    """Observations, each with the action that led to it and with what that action brought.
+
+    An episode of n steps has n + 1. Its first has no action and no reward, and they stand as 0.
+    """
+
+    x: Any
+    actions: Tensor
+    rewards: Tensor
+    is_first: Tensor
+    terminated: Tensor
+
+
+class Sequencer(Stateful):
+    """A sequence runs on from one episode into the next, so that short ones are not lost."""
+
+    saved = ("_pending", "_filled")
+
+    def __init__(self, lanes: int, length: int) -> None:
+        self._length = length
+        self._pending: Arrivals | None = None
+        self._filled = torch.zeros(lanes, dtype=torch.long)
+
+    def clear(self) -> None:
+        self._filled.zero_()
+
+    def add(self, observations: Observations, actions: Tensor, rewards: Rewards) -> list[Arrivals]:
+        """Take a step of all lanes. Returns the sequences that it completes, as [row, time]."""
+        assert observations.done is not None and rewards.terminated is not None
+        no, everyone = torch.zeros_like(observations.done), torch.arange(len(actions))
+        finished = []
+        if observations.done.any():
+            firsts = Arrivals(observations.x, 0 * actions, 0 * rewards.y, ~no, no)
+            finished += self._write(firsts, everyone[observations.done])
+        arrivals = Arrivals(rewards.next_x, actions, rewards.y, no, rewards.terminated)
+        return finished + self._write(arrivals, everyone)
+
+    def _write(self, arrivals: Arrivals, lanes: Tensor) -> list[Arrivals]:
+        if self._pending is None:
+            self._pending = arrivals.map(
+                lambda part: part.new_zeros(len(part), self._length, *part.shape[1:])
+            )
+        place = lanes, self._filled[lanes]
+        map_tensors(lambda held, new: held.index_put_(place, new[lanes]), self._pending, arrivals)
+        self._filled[lanes] += 1
+        if not (is_full := self._filled == self._length).any():
+            return []
+        self._filled[is_full] = 0
+        return [self._pending[is_full]]

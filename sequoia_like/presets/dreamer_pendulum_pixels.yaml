@@ -1,0 +1,30 @@
+description: Pendulum from single pictures of 32 pixels square. It needs the extra pixels.
+setting: traditional_rl
+method: dreamer
+dataset: Pendulum-v1
+pixels: true
+pixel_size: 32
+frame_stack: 1
+nb_tasks: 1
+train_steps_per_task: 12000
+num_envs: 4
+score_bounds: [-1600, 0]
+
+# Tuned on validation episodes, with seeds 10 and up.
+methods:
+  dreamer:
+    hidden: [64, 64]
+    conv_depth: 8
+    learning_rate: 0.003
+    actor_learning_rate: 0.0005
+    critic_learning_rate: 0.001
+    lr_schedule: linear
+    kl_scale: 0.03
+    free_nats: 0.1
+    reward_scale: 0.2
+    gamma: 0.98
+    pcont: false
+    sequence_length: 20
+    minibatch_size: 16
+    imagined_starts: 96
+    updates_per_step: 0.3

@@ -1,0 +1,21 @@
+description: The medium maze, which pays only at its goal.
+setting: traditional_rl
+method: spirl
+dataset: sequoia_like/MediumMaze-v0
+nb_tasks: 1
+train_steps_per_task: 60000
+num_envs: 8
+score_bounds: [0, 1]
+
+# Tuned on validation episodes, with seeds 10 and up.
+methods:
+  spirl:
+    hidden: [64, 64]
+    learning_rate: 0.002
+    gamma: 0.95
+    tau: 0.02
+    reward_scale: 10
+    temperature: 0.05
+    skill_size: 4
+    skill_hidden: 64
+    skill_updates: 2000

@@ -1,0 +1,110 @@
+"""What must hold for Dreamer, the hierarchies and the goal-conditioned agents alike."""
+
+import pytest
+import torch
+
+from sequoia_like import Config, Observations, UserError, load_method
+from sequoia_like.core.spaces import zeros_in
+from sequoia_like.methods import make_method
+from sequoia_like.settings import (
+    SETTINGS,
+    DiscreteTaskAgnosticRLSetting,
+    TaskIncrementalRLSetting,
+)
+from tests.support.crashes import Crash, in_attempts, logged, measured
+from tests.support.spies import same_model, trained
+from tests.support.systems import SYSTEMS, maze
+
+RL_SETTINGS = list({s.name: s for s in SETTINGS.values() if s.assumptions.kind == "rl"}.values())
+each_system = pytest.mark.parametrize("name", SYSTEMS)
+
+
+def crashing(name, number, **options):
+    """It crashes when an attempt comes to this checkpoint."""
+    method, taken = make_method(name, **options), []
+    whole = method.state_dict
+
+    def state_dict():
+        taken.append(None)
+        if len(taken) == number:
+            raise Crash
+        return whole()
+
+    method.state_dict = state_dict
+    return method
+
+
+@each_system
+@pytest.mark.parametrize("setting_class", RL_SETTINGS, ids=lambda setting: setting.name)
+def test_it_resumes_exactly_in_each_setting(name, setting_class, tmp_path):
+    setting, options = maze(setting_class), SYSTEMS[name] | {"normalize_observations": True}
+    options |= {"lr_schedule": "linear"} | ({} if name == "dreamer" else {"diagnostics_every": 7})
+    whole = trained(
+        setting, name, Config(output_dir=tmp_path / "a", checkpoint_every=20), **options
+    )
+    pieces = in_attempts(
+        setting, lambda: crashing(name, 6, **options), tmp_path / "b", checkpoint_every=20
+    )
+    assert same_model(whole, pieces) and measured(pieces.results) == measured(whole.results)
+    assert name != "hiro" or same_model(whole.worker, pieces.worker)
+    assert logged(tmp_path / "a") == logged(tmp_path / "b")
+    assert whole.results.statistics["updates"] > 10 and whole.results.success_rate == 0
+
+
+@each_system
+def test_evaluation_leaves_training_alone_and_a_loaded_method_acts_alike(name, tmp_path):
+    setting = maze(DiscreteTaskAgnosticRLSetting)
+    watching = {"strips_every": 3} if name == "dreamer" else {"diagnostics_every": 3}
+    config = Config(eval_every=28, output_dir=tmp_path)
+    watched = trained(setting, name, config, **SYSTEMS[name], **watching)
+    plain, loaded = trained(setting, name, **SYSTEMS[name]), load_method(tmp_path)
+    assert same_model(watched, plain) and watched.results.objective == plain.results.objective
+    x = zeros_in(setting.view().observation_space, 3)
+    for step in range(5):
+        seen = Observations({k: v + step for k, v in x.items()}, done=torch.full((3,), step == 0))
+        first, second = (method.get_actions(seen, None).y_pred for method in (plain, loaded))
+        assert torch.equal(first, second)
+
+
+@pytest.mark.parametrize("name", ["hiro", "spirl"])
+def test_strategies_act_on_the_upper_level(name):
+    setting = maze(TaskIncrementalRLSetting)
+    plain = trained(setting, name, **SYSTEMS[name])
+    for strategy in ("ewc", "mas", "clone", "lwf", "l2_init"):
+        changed = trained(setting, f"{name}+{strategy}", **SYSTEMS[name])
+        assert not torch.equal(plain.model.encoder[1].weight, changed.model.encoder[1].weight)
+
+
+def test_isolated_skill_policies_forget_nothing():
+    setting = maze(TaskIncrementalRLSetting, train_steps_per_task=256)
+    results = trained(setting, "spirl+packnet", **SYSTEMS["spirl"]).results
+    assert results.forgetting == 0 and results.transfer_matrix[0, 0] != results.initial_scores[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "setting_options", "options", "message"),
+    [
+        ("gc_td3", {"dataset": "Pendulum-v1"}, {}, "needs a dictionary"),
+        ("hiro", {"dataset": "CartPole-v1"}, {}, "needs Box actions"),
+        ("hiro", {"pixels": True}, {}, "needs vectors"),
+        ("hiro+packnet", {}, {}, "share a worker"),
+        ("hiro", {}, {"goal_range": (1, 1, 1)}, "one number or 2"),
+        ("hiro", {}, {"goal_entries": (2,)}, "below 2"),
+        ("hiro", {}, {"temperature": 0.1}, "temperature has no effect"),
+        ("hiro", {}, {"worker": {"gama": 0.9}}, "worker's options.*gamma"),
+        ("hiro", {}, {"worker": {"max_steps": 9}}, "max_steps has no effect"),
+        ("hiro", {}, {"segment_length": 40}, "too few"),
+        ("hiro", {}, {"n_steps": 2}, "n_steps has no effect"),
+        ("spirl", {"dataset": "Pendulum-v1"}, {}, "no scripted controller"),
+        ("spirl", {}, {"skill_length": 12}, "No episode"),
+        ("spirl", {}, {"skills": "a.pt"}, "no effect with saved skills"),
+        ("dreamer+ewc", {}, {}, "takes no strategies"),
+        ("dreamer", {}, {"sequence_length": 40}, "too few"),
+        ("dreamer", {}, {"conv_depth": 4}, "no effect without images"),
+        ("dreamer", {}, {"pcont": False, "pcont_scale": 1}, "no effect without pcont"),
+    ],
+)
+def test_refusals(name, setting_options, options, message):
+    with pytest.raises(UserError, match=message):
+        setting = maze(TaskIncrementalRLSetting, **setting_options)
+        trained(setting, name, **SYSTEMS[name.split("+")[0]] | options)
