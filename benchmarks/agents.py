@@ -5,9 +5,6 @@ python benchmarks/agents.py --output_dir runs/benchmarks
 Runs that have finished in the output directory are not repeated.
 """
 
-import argparse
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 

@@ -22,10 +22,10 @@ from sequoia_like.methods.dreamer.strips import CONTEXT, MOST_STEPS, strip
 
 DOCS = Path(__file__).parents[1] / "docs"
 # Episodes that no run has seen.
-HELD_OUT = Config(seed=1000, progress=False)
+HELD_OUT = Config(seed=2000, progress=False)
 TWO_TASKS = (
     "--preset dreamer_pendulum --setting discrete_task_agnostic_rl --nb_tasks 2 --shift permute "
-    "--train_steps_per_task 14000 --buffer_size 7000 --lr_schedule constant --buffer"
+    "--train_steps_per_task 12000 --buffer_size 6000 --lr_schedule constant --buffer"
 )
 HIRO = [
     ("`hiro`", "--preset hiro_maze"),
@@ -33,14 +33,12 @@ HIRO = [
     ("flat `gc_td3`", "--preset hiro_maze --method gc_td3"),
     ("`random`", "--preset hiro_maze --method random"),
 ]
+_PRIOR = "--preset spirl_maze --train_steps_per_task 800 --delay 800"
 SPIRL = [
     ("`spirl`", "--preset spirl_maze"),
     ("skills without the prior", "--preset spirl_maze --prior unit"),
-    (
-        "the prior alone, sampled",
-        "--preset spirl_maze --train_steps_per_task 800 --delay 800 "
-        "--deterministic_evaluation false",
-    ),
+    ("the prior alone", _PRIOR),
+    ("the prior alone, sampled", f"{_PRIOR} --deterministic_evaluation false"),
     ("flat `gc_sac`", "--preset spirl_maze --method gc_sac"),
 ]
 
@@ -88,7 +86,11 @@ class Watching(Method):
 
 
 def watch(preset: str, trained: Method | None, lanes: int, steps: int) -> list[tuple]:
-    options = {"num_envs": lanes, "train_steps_per_task": lanes * steps, "test_episodes_per_task": 1}
+    options = {
+        "num_envs": lanes,
+        "train_steps_per_task": lanes * steps,
+        "test_episodes_per_task": 1,
+    }
     watching = Watching(trained)
     make_experiment(preset=preset, **options).setting.apply(watching, HELD_OUT)
     return watching.steps
@@ -109,7 +111,7 @@ def open_loop_errors(directory: Path) -> list[float]:
     actions = sequences.actions.clone()
     actions[:, CONTEXT:] = actions[:, CONTEXT:].roll(1, 0)
     shuffled = Arrivals(**vars(sequences) | {"actions": actions})
-    [own], [others] = (dreamer.world.open_loop(each, CONTEXT) for each in (sequences, shuffled))
+    own, others = (dreamer.world.open_loop(each, CONTEXT) for each in (sequences, shuffled))
     guesses = (
         own[:, CONTEXT:],
         others[:, CONTEXT:],
@@ -129,7 +131,7 @@ def draw_strips(directories: dict[tuple, list[Path]]) -> None:
     [[first, *_]] = directories.values()
     dreamer = load_method(first)
     sequences = held_out_sequences(dreamer)[:2]
-    [imagined] = dreamer.world.open_loop(sequences, CONTEXT)
+    imagined = dreamer.world.open_loop(sequences, CONTEXT)
     both = torch.cat([strip(*pair) for pair in zip(sequences.x, imagined, strict=True)], 1)
     Image.fromarray((255 * both[0]).byte().numpy()).save(DOCS / "pictures/open_loop.png")
 
@@ -144,7 +146,7 @@ def draw_paths(preset: str, layout: str, directories: dict[tuple, list[Path]]) -
         figure.subplots(1, len(directories)), directories.items(), strict=True
     ):
         trained = None if flags.endswith("random") else load_method(first)
-        steps = watch(preset, trained, 8, 300)
+        steps = watch(preset, trained, 8, 500)
         points = torch.stack([observations.x["achieved_goal"] for observations, *_ in steps])
         episodes = torch.stack([observations.done for observations, *_ in steps]).cumsum(0)
         axes.imshow(maze.render(), extent=(-right, right, -top, top))
@@ -164,9 +166,18 @@ TABLES = {
         return_row,
     ),
     "pixels": Table(
-        ["Preset", "Open loop", "Shuffled actions", "Last frame", "Mean frame", "Return", "Minutes"],
+        [
+            "Preset",
+            "Open loop",
+            "Shuffled actions",
+            "Last frame",
+            "Mean frame",
+            "Return",
+            "Minutes",
+        ],
         [("`dreamer_pendulum_pixels`", "--preset dreamer_pendulum_pixels")],
-        flags_of,
+        # Rendering is slow, so this keeps to the usual ten test episodes.
+        lambda label, flags: flags,
         pixels_row,
         draw_strips,
     ),
@@ -178,7 +189,7 @@ TABLES = {
     ),
     "hiro": Table(_SUCCESS, HIRO, flags_of, success_row, partial(draw_paths, "hiro_maze", "u")),
     "spirl": Table(
-        _SUCCESS, SPIRL, flags_of, success_row, partial(draw_paths, "spirl_maze", "medium")
+        _SUCCESS, SPIRL, flags_of, success_row, partial(draw_paths, "spirl_maze", "large")
     ),
 }
 

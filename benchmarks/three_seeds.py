@@ -49,7 +49,9 @@ def main(description: str | None, page: Path, tables: Mapping[str, Table]) -> No
             for started in [pool.submit(run, *job) for own in jobs.values() for job in own]:
                 started.result()
             directories = {case: [run_directory(*job) for job in own] for case, own in jobs.items()}
-            write_table(page, name, table.header, [table.row(*each) for each in directories.items()])
+            write_table(
+                page, name, table.header, [table.row(*each) for each in directories.items()]
+            )
             table.draw(directories)
     finally:
         pool.shutdown(cancel_futures=True)

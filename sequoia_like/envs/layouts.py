@@ -65,6 +65,12 @@ class Layout:
         points = point.clip(centres - 0.49, centres + 0.49)
         return points[np.square(points - point).sum(1).argmin()]
 
+    def distance(self, start: Cell, target: Cell) -> int:
+        ways, steps = self.ways_to(target), 0
+        while start != target:
+            start, steps = ways[start], steps + 1
+        return steps
+
     def _ways_to(self, target: Cell) -> dict[Cell, Cell]:
         """From each cell, the next one on a shortest way."""
         ways, queue = {target: target}, deque([target])

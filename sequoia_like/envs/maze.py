@@ -16,6 +16,7 @@ TOP_SPEED = 0.1
 # The share of its velocity that the point keeps in a step.
 INERTIA = 0.7
 GOAL_RADIUS = 0.4
+_TARGET_DRAWS = 4
 _PIXELS_PER_CELL = 16
 _POINT_RADIUS = 0.35
 _WALL, _FLOOR, _GOAL, _POINT = (0, 0, 0), (255, 255, 255), (120, 230, 120), (200, 30, 30)
@@ -104,9 +105,12 @@ class PointMaze(gym.Env[Any, np.ndarray]):
 
     def demonstrator(self) -> Iterator[np.ndarray]:
         """Slightly noisy actions for a wandering episode, which goes from point to random point."""
-        rng = self.np_random
+        rng, layout = self.np_random, self.layout
         while True:
-            target = self.point_in(".SGg", rng)
+            # The farthest of a few. Short trips would crowd the middle, and neglect the dead ends.
+            here = layout.cell_at(*self._state[:2])
+            points = [self.point_in(".SGg", rng) for _ in range(_TARGET_DRAWS)]
+            target = max(points, key=lambda point: layout.distance(here, layout.cell_at(*point)))
             while math.dist(self._state[:2], target) > GOAL_RADIUS:
                 noisy = self.action_toward(target) + rng.normal(0, 0.1, 2)
                 yield noisy.clip(-1, 1).astype(np.float32)

@@ -17,3 +17,13 @@ methods:
     hide_from_worker: [0, 1]
     worker: {gamma: 0.9, updates_per_step: 0.1, tau: 0.02, warmup_steps: 500}
     tau: 0.02
+  # The same networks and noise, as many updates as both levels, and the same discount for each step.
+  gc_td3:
+    hidden: [64, 64]
+    learning_rate: 0.002
+    gamma: 0.995
+    exploration_noise: 0.5
+    warmup_steps: 5000
+    tau: 0.02
+    reward_scale: 0.1
+    updates_per_step: 0.2

@@ -1,9 +1,10 @@
-description: Three MiniGrid rooms, with a goal, then lava, then a locked door. It needs the extra minigrid.
+description: Three MiniGrid rooms, with lava, then a goal alone, then a locked door. It needs the extra minigrid.
 setting: task_incremental_rl
 method: ppo
 dataset:
-  - minigrid:MiniGrid-Empty-Random-5x5-v0
+  # After another room, PPO learns to stand still in this one.
   - minigrid:MiniGrid-LavaGapS5-v0
+  - minigrid:MiniGrid-Empty-Random-5x5-v0
   - minigrid:MiniGrid-DoorKey-5x5-v0
 wrappers: ["minigrid.wrappers:ImgObsWrapper"]
 train_steps_per_task: 60000
@@ -14,6 +15,9 @@ encoder: grid
 methods:
   ppo:
     epochs: 4
-    entropy_loss_coef: 0.01
+    rollout_length: 64
+    entropy_loss_coef: 0.002
+    # Before the first reward, standardising would only magnify the critic's noise.
+    normalize_advantages: false
     # The view is partial, and a greedy policy can turn on the spot for ever.
     deterministic_evaluation: false

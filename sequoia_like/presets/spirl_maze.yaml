@@ -1,7 +1,7 @@
-description: The medium maze, which pays only at its goal.
+description: The large maze, which pays only at its goal.
 setting: traditional_rl
 method: spirl
-dataset: sequoia_like/MediumMaze-v0
+dataset: sequoia_like/LargeMaze-v0
 nb_tasks: 1
 train_steps_per_task: 60000
 num_envs: 8
@@ -18,4 +18,15 @@ methods:
     temperature: 0.05
     skill_size: 4
     skill_hidden: 64
-    skill_updates: 2000
+    skill_updates: 4000
+    decoder: closed_loop
+    demonstration_steps: 100000
+  # The same networks and number of updates, and the same discount for each step.
+  gc_sac:
+    hidden: [64, 64]
+    learning_rate: 0.002
+    gamma: 0.995
+    tau: 0.02
+    reward_scale: 10
+    temperature: 0.05
+    updates_per_step: 0.1

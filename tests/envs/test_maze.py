@@ -1,12 +1,16 @@
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.utils.env_checker import check_env
 
 from sequoia_like import UserError
 from sequoia_like.envs import PointMaze
 from sequoia_like.methods import RandomMethod
 from sequoia_like.settings import ContinualRLSetting, IncrementalRLSetting, TraditionalRLSetting
+from tests.support.envs import Steady
 from tests.support.spies import Spy, spy_on, with_fit
 
 MAZES = [f"sequoia_like/{name}Maze-v0" for name in ("U", "Medium", "Large")]
@@ -140,3 +144,18 @@ def test_demonstrations_are_seen_as_the_setting_shows_them():
     data = demonstrations(5, dataset=MAZES[0], pixels=True, pixel_size=20, frame_stack=2)
     assert data.x.shape == (5, 2, 20, 20) and data.x.max() == 1
     assert demonstrations(5, dataset="CartPole-v1") is None
+
+
+class Scripted(Steady):
+    gain = 1.0
+
+    def demonstrator(self):
+        return [np.array([self.gain / 10])] * 2
+
+
+def test_a_users_demonstrator_plays_in_task_0_for_as_long_as_it_likes():
+    data = demonstrations(
+        5, dataset=partial(Scripted, True), task_schedule=[{"gain": 5}], max_episode_steps=9
+    )
+    assert data.actions.dtype == torch.float32 and data.actions.tolist() == [[0.5]] * 5
+    assert data.episode_starts.tolist() == [True, False, True, False, True]

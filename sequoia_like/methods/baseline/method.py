@@ -37,12 +37,12 @@ from sequoia_like.methods.encoders.layers import initialise_orthogonally
 from sequoia_like.methods.encoders.making import (
     DEFAULT_HIDDEN,
     EncoderOptions,
+    check_normalisable,
     freeze,
     make_encoder,
     output_size,
     unused_encoder_options,
 )
-from sequoia_like.methods.encoders.pretrained import is_pretrained
 from sequoia_like.methods.encoders.recurrent import RecurrentEncoder
 from sequoia_like.settings import ContinualRLSetting
 
@@ -253,10 +253,7 @@ class BaselineMethod(DrivenMethod):
         model = self.model_class(encoder, heads, inference)
         model.memory_size = memory_size
         if options.normalize_observations:
-            if options.encoder == "grid" or is_pretrained(options.encoder):
-                raise UserError(
-                    f"normalize_observations would spoil the input of {options.encoder}."
-                )
+            check_normalisable(options.encoder)
             model.normaliser = Normaliser(space, len(heads) if inference is None else 1)
         return model
 

@@ -20,13 +20,25 @@ class _Moments(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], copies: int) -> None:
         super().__init__()
+        self._is_image = len(shape) == 3
         self.register_buffer("count", torch.zeros(copies, dtype=torch.long))
         self.register_buffer("mean", torch.zeros(copies, *shape))
         self.register_buffer("variance", torch.ones(copies, *shape))
 
+    def _scale(self, copy: Tensor | int) -> Tensor:
+        if not self._is_image:
+            return (self.variance[copy] + 1e-8).rsqrt()
+        # One for all pixels, or those that seldom change would outweigh the rest.
+        return (self.variance[copy].mean((-3, -2, -1), keepdim=True) + 1e-4).rsqrt()
+
     def forward(self, x: Tensor, copy: Tensor | int) -> Tensor:
-        standardised = (x - self.mean[copy]) * (self.variance[copy] + 1e-8).rsqrt()
+        standardised = (x - self.mean[copy]) * self._scale(copy)
+        if self._is_image:
+            return standardised
         return standardised.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+
+    def restore(self, standardised: Tensor, copy: int) -> Tensor:
+        return self.mean[copy] + standardised / self._scale(copy)
 
     def add(self, x: Tensor, copy: int) -> None:
         self.count[copy] += len(x)
@@ -54,6 +66,15 @@ class Normaliser(nn.Module):
         if self._keys is None:
             return self.moments[0](x, copy)
         return {key: own(x[key], copy) for key, own in zip(self._keys, self.moments, strict=True)}
+
+    def restore(self, x: Any, task: int) -> Inputs:
+        """The inverse, but for the clipping."""
+        moments: Any = self.moments
+        if self._keys is None:
+            return moments[0].restore(x, task)
+        return {
+            key: own.restore(x[key], task) for key, own in zip(self._keys, moments, strict=True)
+        }
 
     def add(self, observations: Observations) -> None:
         labels = None if self._is_shared else observations.task_labels

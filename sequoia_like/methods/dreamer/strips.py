@@ -33,9 +33,9 @@ def strips(world: WorldModel, sequences: Arrivals) -> dict[str, Tensor]:
     lengths = 1 + (sequences.is_first[:, 1:].cumsum(1) == 0).sum(1)
     steps = min(int(lengths.max()), MOST_STEPS)
     shown = sequences[int(lengths.argmax())][:, :steps]
-    truths = parts_of(world.seen(shown.x))
+    truths = parts_of(shown.x)
     return {
-        f"{name}_{key}" if key else name: strip(truth[0], made[0])
+        f"{name}_{key}" if key else name: strip(truths[key][0], made[0])
         for name, context in (("reconstruction", steps), ("open_loop", CONTEXT))
-        for (key, truth), made in zip(truths.items(), world.open_loop(shown, context), strict=True)
+        for key, made in parts_of(world.open_loop(shown, context)).items()
     }

@@ -22,7 +22,12 @@ from sequoia_like.methods.dreamer.codecs import Decoder, Encoder, parts_of
 from sequoia_like.methods.dreamer.rssm import RSSM, Latent
 from sequoia_like.methods.dreamer.sequences import Arrivals
 from sequoia_like.methods.encoders.layers import perceptron
-from sequoia_like.methods.encoders.making import EncoderOptions, make_encoder, output_size
+from sequoia_like.methods.encoders.making import (
+    EncoderOptions,
+    check_normalisable,
+    make_encoder,
+    output_size,
+)
 
 
 @dataclass
@@ -68,7 +73,10 @@ class WorldModel(nn.Module):
         super().__init__()
         self._options = options
         hidden, depth, activation = options.hidden, options.conv_depth, options.activation
-        self.normaliser = Normaliser(space, 1) if options.normalize_observations else None
+        self.normaliser: Normaliser | None = None
+        if options.normalize_observations:
+            check_normalisable(options.encoder)
+            self.normaliser = Normaliser(space, 1)
         self.encoder = (
             Encoder(space, hidden, depth, activation)
             if options.encoder is None
@@ -77,6 +85,8 @@ class WorldModel(nn.Module):
         h, z, embedding = options.memory_size, options.latent_size, output_size(self.encoder, space)
         self.rssm = RSSM(h, z, actions, embedding, max(hidden, default=h), activation)
         self.decoder = Decoder(space, h + z, hidden, depth, activation)
+        # On a CPU, convolutions are a fifth quicker this way round.
+        self.decoder.to(memory_format=torch.channels_last)
         self.reward = perceptron(h + z, hidden, 1, activation)
         self.pcont = perceptron(h + z, hidden, 1, activation) if options.pcont else None
 
@@ -138,10 +148,13 @@ class WorldModel(nn.Module):
         return Loss.of_terms("model", terms) + Loss("model", metrics=metrics), latents.detach()
 
     @torch.no_grad()
-    def open_loop(self, sequences: Arrivals, context: int) -> list[Tensor]:
+    def open_loop(self, sequences: Arrivals, context: int) -> Inputs:
         """See `context` observations, and imagine the others from the actions alone."""
         seen, _ = self.observe(sequences[:, :context], sample=False)
         latents = [seen[:, time] for time in range(seen.h.shape[1])]
         for action in sequences.actions[:, context:].unbind(1):
             latents.append(self.rssm.imagine(latents[-1], action, sample=False))
-        return self.decode(map_tensors(lambda *parts: torch.stack(parts, 1), *latents))
+        parts = self.decode(map_tensors(lambda *steps: torch.stack(steps, 1), *latents))
+        x = sequences.x
+        made = dict(zip(parts_of(x), parts, strict=True)) if isinstance(x, dict) else parts[0]
+        return made if self.normaliser is None else self.normaliser.restore(made, 0)

@@ -40,7 +40,7 @@ class Feed(Stateful, ABC):
 
     @abstractmethod
     def next_portion(self) -> Portion | None:
-        """None if the data ran out with nothing left to learn from."""
+        """None if there is nothing to learn from, as when the data has run out."""
 
     @property
     @abstractmethod

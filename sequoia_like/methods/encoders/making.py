@@ -40,6 +40,11 @@ def unused_encoder_options(options: EncoderOptions, why_no_cache: str | None) ->
     return unused | ({} if why_no_cache is None else {"feature_cache": why_no_cache})
 
 
+def check_normalisable(encoder: Any) -> None:
+    if encoder == "grid" or is_pretrained(encoder):
+        raise UserError(f"normalize_observations would spoil the input of {encoder}.")
+
+
 def make_encoder(
     options: EncoderOptions,
     space: Space[Any],

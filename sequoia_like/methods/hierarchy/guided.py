@@ -21,7 +21,7 @@ from sequoia_like.methods.driver.learner import Learner
 from sequoia_like.methods.hierarchy.base import Commanding
 from sequoia_like.methods.hierarchy.skills import SkillModel, state_of, unit_normal
 
-# A skill is this times tanh(sample / this): about the sample, but bounded for the critics.
+# The critics see a skill z as tanh(z / this), so that they never extrapolate far.
 SKILL_RANGE = 3.0
 _MOST_DIVERGENCE = 100.0
 
@@ -74,6 +74,9 @@ class GuidedHead(SoftHead):
 
     def squash(self, sample: Tensor) -> Tensor:
         return (sample / SKILL_RANGE).tanh()
+
+    def to_environment(self, sample: Tensor) -> Tensor:
+        return sample
 
     def entropy_at(self, policy: Guided, u: Tensor) -> Tensor:
         return -policy.kl(policy.prior).clamp(max=_MOST_DIVERGENCE)  # type: ignore[arg-type]

@@ -154,6 +154,10 @@ class HIRO(Hierarchy, name="hiro"):
         options, own = self.own_options(), self.hparams.worker or {}
         kind = GoalSAC if self.hparams.worker_entropy else GoalTD3
         inherited = {name: options[name] for name in _INHERITED if name not in self._unused}
+        if "optimizer" in own:
+            # A factory keeps its own values, unless the user has set others.
+            for name in {"learning_rate", "weight_decay"} - self.given.keys():
+                inherited.pop(name, None)
         view = replace(
             setting,
             observation_space=self._goals.worker_space,

@@ -95,16 +95,16 @@ class SegmentFeed(Feed):
         return self._env.steps / (len(self._env) * self._env.batch_size)
 
     def next_portion(self) -> Portion | None:
-        player = self._player
-        for observations, _ in self._batches:
-            assert observations.done is not None
-            self._episodes.abandon(observations.done.numpy())
-            actions = player.act(observations)
-            rewards = self._env.send(player.controller.to_environment(actions))
-            self._steps.append(Rows(observations, rewards, Actions(actions)))
-            is_over = torch.from_numpy(self._episodes.add(rewards)) | (player.ages == self._length)
-            if is_over.any():
-                return self._portion(is_over.nonzero()[:, 0])
+        """Plays one step of all lanes, which gives None if it ends no segment."""
+        player, (observations, _) = self._player, next(self._batches)
+        assert observations.done is not None
+        self._episodes.abandon(observations.done.numpy())
+        actions = player.act(observations)
+        rewards = self._env.send(player.controller.to_environment(actions))
+        self._steps.append(Rows(observations, rewards, Actions(actions)))
+        is_over = torch.from_numpy(self._episodes.add(rewards)) | (player.ages == self._length)
+        if is_over.any():
+            return self._portion(is_over.nonzero()[:, 0])
         self._count(0)
         return None
 

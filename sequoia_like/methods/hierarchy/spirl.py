@@ -90,6 +90,14 @@ class SPiRL(Hierarchy, name="spirl"):
             unused |= dict.fromkeys((*offline, *option_types(SkillTraining)), "with saved skills")
         return unused
 
+    def settle_options(self, setting: SettingView) -> dict[str, str]:
+        unused = super().settle_options(setting)
+        # A run can be resumed from another directory.
+        for name in ("demonstrations", "save_skills", "skills"):
+            if (path := getattr(self.hparams, name)) is not None:
+                setattr(self.hparams, name, path.absolute())
+        return unused
+
     def command_space(self, setting: SettingView) -> Box:
         self._states = state_space_of(setting.observation_space)
         return Box(-SKILL_RANGE, SKILL_RANGE, (self.hparams.skill_size,))
@@ -130,6 +138,7 @@ class SPiRL(Hierarchy, name="spirl"):
         bounds = [actions.low.tolist(), actions.high.tolist()] if isinstance(actions, Box) else None
         return self._values_of(SkillDesign) | {
             "states of shape": self._states.shape,
+            "states within": [self._states.low.min().item(), self._states.high.max().item()],
             "actions": bounds or self.model.skills.codes.size,
         }
 

@@ -16,11 +16,9 @@ _NAMES = ("observations", "actions", "episode_starts")
 
 
 def load_trajectories(path: Path, state_space: Any, action_space: Any) -> Trajectories:
-    arrays = read_arrays(path)
+    arrays = read_arrays(path, only=_NAMES)
     if missing := [name for name in _NAMES if name not in arrays]:
-        raise UserError(
-            f"{path} lacks {' and '.join(missing)}. It holds {', '.join(arrays) or 'nothing'}."
-        )
+        raise UserError(f"{path} lacks {' and '.join(missing)}. It needs {', '.join(_NAMES)}.")
     try:
         for name in _NAMES:
             if arrays[name].dtype.kind not in "biuf" or not np.isfinite(arrays[name]).all():
@@ -29,7 +27,7 @@ def load_trajectories(path: Path, state_space: Any, action_space: Any) -> Trajec
         if len(set(lengths.values())) > 1 or lengths["actions"] < 2:
             raise UserError(f"each array needs a row for every step, but they have {lengths}.")
         parts = (
-            _states(arrays["observations"], state_space.shape),
+            _states(arrays["observations"], state_space),
             _actions(arrays["actions"], action_space),
             _starts(arrays["episode_starts"]),
         )
@@ -45,12 +43,13 @@ def _in_shape(name: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarr
     return values.reshape(len(values), *shape)
 
 
-def _states(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if len(shape) == 3 and values.dtype == np.uint8 and values.ndim in (3, 4):
+def _states(values: np.ndarray, space: Any) -> np.ndarray:
+    # A setting shows bytes from 0 to 255 as an image from 0 to 1, and other arrays as they are.
+    if len(space.shape) == 3 and space.high.max() == 1 and values.max() > 1:
+        if values.dtype != np.uint8 or values.ndim not in (3, 4):
+            raise UserError("observations must be images of uint8, or floats up to 1.")
         values = np.stack([channels_first(image).astype(np.float32) for image in values])
-    elif len(shape) == 3 and values.max() > 1:
-        raise UserError("images must be uint8, or floats up to 1.")
-    return _in_shape("observations", values, shape).astype(np.float32)
+    return _in_shape("observations", values, space.shape).astype(np.float32)
 
 
 def _actions(values: np.ndarray, space: Any) -> np.ndarray:

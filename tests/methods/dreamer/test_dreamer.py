@@ -149,7 +149,7 @@ def test_an_open_loop_does_not_look_ahead():
     sequences = sequences_for(method)[:, :3]
     blind = replace(sequences, x=sequences.x * torch.tensor([1, 1, 0])[:, None])
     close(method.world.open_loop(sequences, 2), method.world.open_loop(blind, 2))
-    assert not torch.equal(*(method.world.open_loop(each, 3)[0] for each in (sequences, blind)))
+    assert not torch.equal(*(method.world.open_loop(each, 3) for each in (sequences, blind)))
 
 
 class Echo(Counter):
@@ -222,6 +222,15 @@ def test_a_reservoir_spans_the_tasks(setting_class, buffer, old_share):
     }
     tags = trained(setting, "dreamer", buffer=buffer, **options).buffer.rows.x[..., 1]
     assert old_share[0] <= (tags == 0).float().mean() <= old_share[1]
+
+
+def test_an_image_is_standardised_as_a_whole_and_predicted_in_its_own_units():
+    setting = maze(TraditionalRLSetting, pixels=True, pixel_size=12, frame_stack=1, nb_tasks=1)
+    method = trained(setting, "dreamer", normalize_observations=True, conv_depth=2, **SMALL)
+    sequences, [moments] = method.buffer.rows, method.world.normaliser.moments
+    deviation = (moments.variance.mean() + 1e-4).sqrt()
+    close(method.world.seen(sequences.x), (sequences.x - moments.mean) / deviation)
+    assert (method.world.open_loop(sequences, 2) - sequences.x).abs().mean() < 0.02
 
 
 def test_a_strip_has_truth_prediction_and_error():

@@ -179,3 +179,13 @@ def test_plain_observations_with_goals_about_some_entries():
     setting = maze(TraditionalRLSetting, dataset="Pendulum-v1")
     method = trained(setting, "hiro", goal_entries=(0, 2), **SYSTEMS["hiro"])
     assert method.model.heads[0].radius.tolist() == [0.5, 4]
+
+
+def test_a_workers_optimiser_factory_keeps_its_own_rate():
+    method = configured(worker={"optimizer": partial(torch.optim.SGD, lr=0.05)})
+    assert method.worker.updater.optimisation.optimizer.param_groups[0]["lr"] == 0.05
+
+
+def test_validation_counts_steps_and_not_segments():
+    method = trained(line(4 * 18), "hiro", validate_every=6, **SYSTEMS["hiro"])
+    assert len(method.validation_history) == 3

@@ -88,7 +88,7 @@ def test_the_queue_runs_in_order_and_clears_at_a_reset():
         method.predict(Observations(x, done=d)).y_pred for x, d in zip(steps, dones, strict=True)
     ]
     skills = method.model.skills
-    queues = [skills.queue(3 * (skills.prior(x["observation"]).mean / 3).tanh()) for x in steps]
+    queues = [skills.queue(skills.prior(x["observation"]).mean) for x in steps]
     # For each lane and step: when its skill was chosen, and how far that has come.
     places = [[(0, 0), (0, 1), (0, 2), (3, 0), (3, 1)], [(0, 0), (1, 0), (1, 1), (1, 2), (4, 0)]]
     for lane, own in enumerate(places):
@@ -179,6 +179,8 @@ def test_saved_skills_serve_every_task_of_another_run(decoder, tmp_path):
     )
     with pytest.raises(UserError, match="have skill_size 2, and this run has 3"):
         trained(setting, "spirl", **options | {"skill_size": 3})
+    with pytest.raises(UserError, match="have states within"):
+        trained(maze(IncrementalRLSetting, dataset="sequoia_like/LargeMaze-v0"), "spirl", **options)
     with pytest.raises(UserError, match="holds other skills"):
         trained(setting, "spirl", Config(seed=1), save_skills=path, decoder=decoder, **SMALL)
     path.write_bytes(path.read_bytes()[:900])
@@ -194,6 +196,19 @@ def test_skills_from_pixels(decoder):
     del options["hidden"]
     method = trained(setting, "spirl", **options)
     assert method.model.skills.prior_encoder[0].in_channels == 2 and method.results.objective < 0
+
+
+@pytest.mark.parametrize("most", [1, 10])
+def test_other_arrays_of_bytes_stay_as_they_are(most, tmp_path):
+    cells = np.random.default_rng(0).integers(most + 1, size=(120, 5, 6, 3), dtype=np.uint8)
+    path = write(tmp_path / "a.npz", observations=cells, infos=np.array([{"not": "read"}]))
+    assert (load_trajectories(path, Box(0, most, (5, 6, 3)), ACTIONS).x.numpy() == cells).all()
+
+
+def test_a_run_records_its_files_by_their_whole_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    results = trained(maze(TraditionalRLSetting), "spirl", save_skills="a.pt", **SMALL).results
+    assert results.config["save_skills"] == str(tmp_path / "a.pt")
 
 
 def test_images_of_bytes_are_read_as_the_setting_shows_them(tmp_path):
