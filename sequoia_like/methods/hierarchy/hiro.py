@@ -35,6 +35,8 @@ _INHERITED = (
     *("hidden", "activation", "normalize_observations", "diagnostics_every"),
     *("minibatch_size", "warmup_steps", "tau", "buffer", "buffer_size"),
 )
+# These belong to a Trainer, a collector or several heads, and the worker has none.
+_NOT_FOR_WORKERS = {*option_types(GoalTD3.HParams), "n_steps"} - {*_INHERITED, "encoder"}
 
 
 @dataclass
@@ -153,22 +155,20 @@ class HIRO(Hierarchy, name="hiro"):
     def make_controller(self, setting: SettingView) -> Worker:
         options, own = self.own_options(), self.hparams.worker or {}
         kind = GoalSAC if self.hparams.worker_entropy else GoalTD3
-        inherited = {name: options[name] for name in _INHERITED if name not in self._unused}
-        if "optimizer" in own:
-            # A factory keeps its own values, unless the user has set others.
-            for name in {"learning_rate", "weight_decay"} - self.given.keys():
-                inherited.pop(name, None)
+        # Another optimiser has rates of its own.
+        skipped = {
+            *self._unused,
+            *(("learning_rate", "weight_decay") if "optimizer" in own else ()),
+        }
+        inherited = {name: options[name] for name in _INHERITED if name not in skipped}
         view = replace(
             setting,
             observation_space=self._goals.worker_space,
             seed=derive_seed(setting.seed, "worker"),
         )
         try:
-            for name in own.keys() & option_types(kind.HParams).keys() - {
-                *_INHERITED,
-                "encoder",
-            } | own.keys() & {"n_steps"}:
-                raise UserError(f"{name} has no effect.")
+            if idle := sorted(own.keys() & _NOT_FOR_WORKERS):
+                raise UserError(f"{idle[0]} has no effect.")
             self.worker = kind(**inherited | dict(own), multihead=False)
             self.worker.optional = frozenset(inherited.keys() - own.keys())
             self.worker.configure(view)
