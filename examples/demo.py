@@ -1,16 +1,19 @@
-"""Three short runs on data that needs no download. `make demo` runs this file."""
+"""A run and a study, on data that needs no download. `make demo` runs this file."""
 
-from sequoia_like.experiments import make_experiment
+import shutil
+from pathlib import Path
 
-RUNS = {
-    "Fine-tuning on digits, two classes at a time": {"setting": "incremental_sl"},
-    "The same, replaying 200 stored images": {"setting": "incremental_sl", "method": "er"},
-    "A2C on one CartPole task, where 500 is the most": {
-        "preset": "cartpole_conflict",
-        "nb_tasks": 1,
-    },
-}
+from sequoia_like.experiments import make_experiment, run_study
 
-for title, options in RUNS.items():
-    print(f"== {title} ==", flush=True)
-    print(make_experiment(**options).run().summary(), end="\n\n", flush=True)
+FOLDER = Path("runs/demo")
+
+print("== A2C on one CartPole task, where 500 is the most ==", flush=True)
+print(make_experiment(preset="cartpole_conflict", nb_tasks=1).run().summary(), end="\n\n")
+
+print("== Four methods on digits, two classes at a time, with five seeds ==", flush=True)
+shutil.rmtree(FOLDER, ignore_errors=True)
+study = run_study(
+    setting="incremental_sl", methods=["baseline", "ewc", "er", "derpp"], output_dir=FOLDER
+)
+print(f"\n{study.summary()}\n\nOpen {FOLDER / 'report.html'} in a browser.")
+raise SystemExit(bool(study.failed))

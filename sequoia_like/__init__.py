@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from sequoia_like.core.metrics import GradientUsageMetric as GradientUsageMetric
     from sequoia_like.core.metrics import RegressionMetrics as RegressionMetrics
     from sequoia_like.core.results import Results as Results
+    from sequoia_like.core.search import tunable as tunable
     from sequoia_like.core.view import SettingView as SettingView
     from sequoia_like.experiments.stored import load_method as load_method
     from sequoia_like.methods.registry import register_method as register_method
@@ -46,6 +47,7 @@ __all__, __getattr__ = lazy_exports(
             "RegressionMetrics",
         ],
         "core.results": ["Results"],
+        "core.search": ["tunable"],
         "core.view": ["SettingView"],
         "experiments.stored": ["load_method"],
         "methods.registry": ["register_method", "register_strategy"],

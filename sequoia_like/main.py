@@ -2,25 +2,38 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from sequoia_like import __version__
-from sequoia_like.core.errors import SequoiaWarning, TrainingDiverged, UserError, suggest
+from sequoia_like.core.errors import (
+    SequoiaWarning,
+    TrainingDiverged,
+    UserError,
+    WorkerFailed,
+    suggest,
+)
 from sequoia_like.core.options import importing_from
 from sequoia_like.experiments import info
 from sequoia_like.experiments.experiment import Choices
-from sequoia_like.experiments.flags import Parser, flag_value
+from sequoia_like.experiments.flags import Parser, flag_value, open_flags
+from sequoia_like.experiments.option_table import options_of
 
 USAGE = """sequoia-like --setting NAME --method NAME [options]
        sequoia-like --preset NAME | --config FILE [options]
+       sequoia-like study [FILE] --setting NAME --methods NAME ... [options]
+       sequoia-like sweep [FILE] --setting NAME --method NAME [options]
+       sequoia-like report DIR
        sequoia-like resume DIR
        sequoia-like info [NAME]"""
 DESCRIPTION = """Apply a continual-learning setting to a method.
 
 `info` lists the settings, methods, strategies and presets. With a setting and a
 method, --help lists their options too. Precedence: preset < config file < flags."""
+
+ABOUT_MANY_RUNS = """It also takes the flags of a single run, which `sequoia-like --help` describes.
+FILE is YAML with the flags' names as keys, and flags prevail over it."""
 
 
 def _base_parser() -> Parser:
@@ -99,17 +112,96 @@ def _info(arguments: Sequence[str]) -> None:
     print(info.overview() if name is None else info.about(name))
 
 
-def _resume(arguments: Sequence[str]) -> None:
-    parser = Parser(prog="sequoia-like resume", description="Finish an interrupted run.")
+def _shows_help(command: str, description: str, own: type, arguments: Sequence[str]) -> bool:
+    if arguments and not {"-h", "--help"} & {*arguments}:
+        return False
+    parser = Parser(
+        prog=f"sequoia-like {command}",
+        usage="%(prog)s [FILE] [options]",
+        description=f"{description}\n\n{ABOUT_MANY_RUNS}",
+    )
+    options = {option.field.name: option for option in options_of(command, own, {})}
+    parser.add_options("its own options", dict(reversed(options.items())), {})
+    print(parser.format_help())
+    return True
+
+
+def _study(arguments: Sequence[str]) -> int:
+    from sequoia_like.experiments.studies.study import StudyOptions
+
+    if _shows_help("study", "Run settings x methods x seeds, and report.", StudyOptions, arguments):
+        return 0
+    return _run_study(open_flags(arguments))
+
+
+def _run_study(options: dict[str, Any]) -> int:
+    from sequoia_like.experiments import run_study
+    from sequoia_like.experiments.report.report import PAGE
+
+    results = run_study(**options)
+    print(results.summary())
+    if results.report is not None:
+        print(f"\nThe report is {results.report.directory / PAGE}")
+    return 1 if results.failed else 0
+
+
+def _sweep(arguments: Sequence[str]) -> int:
+    from sequoia_like.experiments.studies.sweep import SweepOptions
+
+    if _shows_help("sweep", "Tune a method on validation data.", SweepOptions, arguments):
+        return 0
+    return _run_sweep(open_flags(arguments))
+
+
+def _run_sweep(options: dict[str, Any]) -> int:
+    from sequoia_like.experiments import run_sweep
+
+    results = run_sweep(**options)
+    print(results.summary())
+    if results.best is not None:
+        print(f"\nThe best options are in {results.best_config}")
+    return 1 if results.has_errors or results.best is None else 0
+
+
+def _report(arguments: Sequence[str]) -> None:
+    parser = Parser(prog="sequoia-like report", description="Rank and chart a folder's runs.")
     parser.add_argument("-h", "--help", action="help", help="Show this help.")
-    parser.add_argument("directory", help="The run's output_dir.")
-    directory = parser.parse_args(arguments).directory
+    parser.add_argument("directory", help="It may hold runs and studies at any depth.")
+    parser.add_argument(
+        "--versus", metavar="NAME", default=None, help="Take differences to this, not to the best."
+    )
+    parser.add_argument("--output_dir", metavar="DIR", default=None, help="Write the files here.")
+    flags = parser.parse_args(arguments)
+    from sequoia_like.experiments import Report
+
+    report = Report.load(flags.directory, flags.versus)
+    page = report.save(flags.output_dir)
+    print(f"{report.summary()}\n\nThe report is {page}")
+
+
+def _resume(arguments: Sequence[str]) -> int:
+    parser = Parser(prog="sequoia-like resume", description="Finish a run, a study or a sweep.")
+    parser.add_argument("-h", "--help", action="help", help="Show this help.")
+    parser.add_argument("directory", help="Its output_dir.")
+    directory = Path(parser.parse_args(arguments).directory).expanduser()
     from sequoia_like.experiments.stored import resume
+    from sequoia_like.experiments.studies.records import STUDY, SWEEP, as_it_was_started
 
+    for name, run in ((STUDY, _run_study), (SWEEP, _run_sweep)):
+        if (directory / name).exists():
+            with as_it_was_started(directory / name) as options:
+                return run(options)
     print(resume(directory).summary())
+    return 0
 
 
-COMMANDS = {"info": _info, "resume": _resume}
+COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
+    "info": _info,
+    "study": _study,
+    "sweep": _sweep,
+    "report": _report,
+    "resume": _resume,
+}
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *where: Any) -> None:
@@ -123,10 +215,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), importing_from(Path.cwd()):
             warnings.showwarning = _show_warning  # type: ignore[assignment]
             if arguments and arguments[0] in COMMANDS:
-                COMMANDS[arguments[0]](arguments[1:])
-            else:
-                _run(arguments)
-    except (UserError, TrainingDiverged) as error:
+                return COMMANDS[arguments[0]](arguments[1:]) or 0
+            _run(arguments)
+    except (UserError, TrainingDiverged, WorkerFailed) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:

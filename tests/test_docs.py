@@ -27,7 +27,8 @@ def test_example(language, code, tmp_path, monkeypatch, capsys):
         exec(compile(code, "example", "exec", dont_inherit=True), {"__name__": __name__})
     elif language == "yaml":
         Path("example.yaml").write_text(code)
-        assert main(["--config", "example.yaml"]) == 0
+        command = ["study"] if "methods:" in code else ["sweep"] if "max_runs:" in code else []
+        assert main([*command, "--config", "example.yaml"]) == 0
     else:
         for line in re.findall(r"^sequoia-like (.*)", code, re.M):
             assert main(shlex.split(line)) == 0

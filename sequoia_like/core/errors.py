@@ -1,6 +1,7 @@
 """The package's exceptions and warnings."""
 
 import difflib
+import importlib.util
 import warnings
 from collections.abc import Iterable
 
@@ -11,6 +12,21 @@ class UserError(ValueError):
 
 class UnknownOption(UserError, TypeError):
     """An option that does not exist; a TypeError too, like any unknown keyword argument."""
+
+
+class NoEffect(UserError):
+    """An option that exists, but does nothing in this run. A study leaves it to the other runs."""
+
+    def __init__(self, option: str, reason: str) -> None:
+        super().__init__(option, reason)
+        self.option, self.reason = option, reason
+
+    def __str__(self) -> str:
+        return f"{self.option} has no effect {self.reason}."
+
+
+class NotApplicable(UserError):
+    """A method that does not suit a setting or its data. A study skips the pair."""
 
 
 class ProtocolError(RuntimeError):
@@ -29,12 +45,21 @@ class WorkerFailed(RuntimeError):
     """A worker process died or raised an exception."""
 
 
+class WorkerLost(WorkerFailed):
+    """A worker process died, so its work may succeed elsewhere."""
+
+
 class SequoiaWarning(UserWarning):
     """The run goes on, but its numbers may not mean what the user expects."""
 
 
 def warn(message: str) -> None:
     warnings.warn(message, SequoiaWarning, stacklevel=3)
+
+
+def require_extra(module: str, extra: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise UserError(f'{module} is not installed. In the clone, run: pip install ".[{extra}]"')
 
 
 def suggest(name: object, choices: Iterable[str], listed: bool = True) -> str:

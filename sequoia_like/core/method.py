@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import NotApplicable
 from sequoia_like.core.named import Configurable
 from sequoia_like.core.options import option_values
 
@@ -77,6 +77,14 @@ class Method(Configurable, ABC):
         """Define `state_dict` and `load_state_dict` to get checkpoints."""
         return hasattr(self, "state_dict") and hasattr(self, "load_state_dict")
 
+    def processes(self) -> int:
+        """How many processes its options ask to share a batch. It is asked before `configure`."""
+        return 1
+
+    def busy_workers(self) -> int:
+        """How many processes of its own compute at once, for a study. Asked after `configure`."""
+        return 0
+
     def statistics(self) -> dict[str, float]:
         """Costs to record in the results, such as updates made and bytes stored."""
         return {}
@@ -108,9 +116,9 @@ class Method(Configurable, ABC):
     def check_setting(self, setting: Any) -> None:
         """Refuse a setting class to which this method does not apply."""
         if reason := self.why_not_applicable(setting):
-            raise UserError(f"{self.name} does not apply to {setting.name}: {reason}.")
+            raise NotApplicable(f"{self.name} does not apply to {setting.name}: {reason}.")
 
     def check_action_space(self, space: Space[Any]) -> None:
         if self.action_spaces is not None and not isinstance(space, self.action_spaces):
             kinds = " or ".join(kind.__name__ for kind in self.action_spaces)
-            raise UserError(f"{self.name} needs {kinds} actions, but this setting has {space}.")
+            raise NotApplicable(f"{self.name} needs {kinds} actions, but this setting has {space}.")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import NoEffect
 from sequoia_like.core.options import build, option_values
 
 
@@ -74,5 +74,5 @@ class Configurable:
         """The given options that have an effect. `unused` says of the others why they have none."""
         for name, reason in unused.items():
             if self.given.get(name) is not None and name not in self.optional:
-                raise UserError(f"{self.option_prefix()}{name} has no effect {reason}.")
+                raise NoEffect(self.option_prefix() + name, reason)
         return {name: value for name, value in self.given.items() if name not in unused}

@@ -9,6 +9,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
+from sequoia_like.core.files import as_recorded
+
 _OBJECT = "<python "
 
 
@@ -20,7 +22,7 @@ def to_plain(value: Any, for_json: bool = True) -> Any:
         number = int(value) if isinstance(value, numbers.Integral) else float(value)
         return str(number) if for_json and not math.isfinite(number) else number
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return as_recorded(value)
     if isinstance(value, Mapping):
         return {
             str(key) if for_json else to_plain(key): to_plain(item, for_json)

@@ -83,11 +83,16 @@ class Results:
         return float(self.transfer_matrix[-1].mean())
 
     @property
-    def metrics(self) -> dict[str, float | None]:
+    def first_rows(self) -> np.ndarray:
+        """The row of each task's first visit."""
         tasks = range(len(self.initial_scores))
-        first_rows = np.array(
+        return np.array(
             [0 if None in self.row_tasks else self.row_tasks.index(task) for task in tasks]
         )
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        first_rows = self.first_rows
         success = {} if self.success_rate is None else {"success_rate": self.success_rate}
         return {
             **matrix_metrics(

@@ -1,5 +1,22 @@
-"""From presets, config files and flags to runs."""
+"""From presets, config files and flags to runs, studies, sweeps and reports."""
 
-from sequoia_like.experiments.experiment import Experiment, make_experiment
+from typing import TYPE_CHECKING
 
-__all__ = ["Experiment", "make_experiment"]
+from sequoia_like.core.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from sequoia_like.experiments.experiment import Experiment as Experiment
+    from sequoia_like.experiments.experiment import make_experiment as make_experiment
+    from sequoia_like.experiments.report.report import Report as Report
+    from sequoia_like.experiments.studies.study import run_study as run_study
+    from sequoia_like.experiments.studies.sweep import run_sweep as run_sweep
+
+__all__, __getattr__ = lazy_exports(
+    __name__,
+    {
+        "experiment": ["Experiment", "make_experiment"],
+        "report.report": ["Report"],
+        "studies.study": ["run_study"],
+        "studies.sweep": ["run_sweep"],
+    },
+)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sequoia_like.core.config import Config
-from sequoia_like.core.errors import UnknownOption, UserError, suggest
+from sequoia_like.core.errors import NotApplicable, UnknownOption, UserError, suggest
 from sequoia_like.core.method import LEARNER_PREFIX, Method
 from sequoia_like.experiments.config_files import read_options
 from sequoia_like.experiments.option_table import option_table
@@ -93,7 +93,7 @@ class Choices:
             )
         return self.setting
 
-    def _owned_by(self, *owners: str) -> dict[str, Any]:
+    def owned_by(self, *owners: str) -> dict[str, Any]:
         # A preset serves many methods, so it may hold options that this one lacks.
         options = self.preset_options | self.user_options
         return {
@@ -103,14 +103,14 @@ class Choices:
         }
 
     def method_options(self) -> dict[str, Any]:
-        return self._owned_by("learner", *(self.recipe.strategies if self.recipe else ()))
+        return self.owned_by("learner", *(self.recipe.strategies if self.recipe else ()))
 
     def build_method(self) -> Method:
         setting, recipe, options = self._require_setting(), self.recipe, self.method_options()
         if recipe is None:
             raise UserError("method has no value.")
         if reason := recipe.why_not_applicable(setting):
-            raise UserError(f"{recipe.name} does not apply to {setting.name}: {reason}.")
+            raise NotApplicable(f"{recipe.name} does not apply to {setting.name}: {reason}.")
         for name in self.user_options:
             if name not in self.table:
                 raise self.unknown_option(name)
@@ -125,8 +125,8 @@ class Choices:
 
     def build(self) -> Experiment:
         method = self.build_method()
-        setting = self._require_setting()(**self._owned_by("setting"))
-        return Experiment(setting, method, Config(**self._owned_by("run")))
+        setting = self._require_setting()(**self.owned_by("setting"))
+        return Experiment(setting, method, Config(**self.owned_by("run")))
 
 
 def make_experiment(**options: Any) -> Experiment:

@@ -2,8 +2,9 @@
 
 import argparse
 import dataclasses
+import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from simple_parsing import ArgumentParser
@@ -63,6 +64,26 @@ def describe_option(option: Option, default: Any) -> str:
         default is not None and default is not dataclasses.MISSING and shown_value(default)
     )
     return f"{text} (default: {shown_value(default)})".strip() if has_default else text
+
+
+def open_flags(arguments: Sequence[str]) -> dict[str, Any]:
+    """For commands whose runs differ in their options: every flag is taken, and checked later."""
+    parser = Parser()
+    parser.add_argument("file", nargs="?")
+    for flag in {text.partition("=")[0] for text in arguments if re.match(r"--\w", text)}:
+        parser.add_argument(flag, dest=flag, nargs="*")
+    # argparse takes -1e-3 for a flag.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
+    flags: dict[str, Any] = {}
+    for flag, texts in vars(parser.parse_args(arguments)).items():
+        if flag != "file":
+            values = [parse_yaml(t, flag) if t.lstrip().startswith("{") else t for t in texts]
+            flags[flag[2:]] = values[0] if len(values) == 1 else values or True
+        elif "--config" in arguments:
+            raise UserError(f"Give {texts} or --config, not both.")
+        else:
+            flags["config"] = texts
+    return flags
 
 
 def _holds_mapping(annotation: Any) -> bool:

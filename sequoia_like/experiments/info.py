@@ -9,6 +9,7 @@ from rich.console import RenderableType
 
 from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.errors import UserError, suggest
+from sequoia_like.core.search import declared_space
 from sequoia_like.core.tables import render, table
 from sequoia_like.experiments.flags import describe_option
 from sequoia_like.experiments.option_table import Option, option_table
@@ -100,8 +101,13 @@ def overview() -> str:
 def _options_table(options: dict[str, Option]) -> RenderableType:
     return table(
         ["option", "meaning"],
-        [[f"--{name}", describe_option(o, o.default)] for name, o in options.items()],
+        [[f"--{name}", describe_option(o, o.default) + _swept(o)] for name, o in options.items()],
     )
+
+
+def _swept(option: Option) -> str:
+    space = declared_space(option.field)
+    return "" if space is None else f" A sweep tries {space}."
 
 
 def _about_setting(setting: type[Setting]) -> list[Any]:

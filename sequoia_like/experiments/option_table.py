@@ -25,7 +25,7 @@ class Option:
         return option_types(self.declared_in)[self.field.name]
 
 
-def _options_of(owner: str, group: type, defaults: Mapping[str, Any]) -> Iterator[Option]:
+def options_of(owner: str, group: type, defaults: Mapping[str, Any]) -> Iterator[Option]:
     for field in dataclasses.fields(group):
         default = (
             field.default
@@ -39,20 +39,20 @@ def option_table(
     setting: type[Setting] | None, recipe: Recipe | None, given: Mapping[str, Any]
 ) -> dict[str, Option]:
     """`given` matters because one option, such as the head, can bring others."""
-    table = {option.field.name: option for option in _options_of("run", Config, {})}
+    table = {option.field.name: option for option in options_of("run", Config, {})}
     if setting is not None:
-        table |= {option.field.name: option for option in _options_of("setting", setting, {})}
+        table |= {option.field.name: option for option in options_of("setting", setting, {})}
     if recipe is not None:
         taken = {*table, "setting", "method", "preset", "config", "help"}
         kind = None if setting is None else setting.assumptions.kind
         defaults = recipe.learner.option_defaults(kind, given)
         for group in recipe.learner.option_groups(kind, given):
-            for option in _options_of("learner", group, defaults):
+            for option in options_of("learner", group, defaults):
                 name = option.field.name
                 table.setdefault(LEARNER_PREFIX + name if name in taken else name, option)
         for owner, strategy in recipe.strategies.items():
             table |= {
                 f"{owner}.{option.field.name}": option
-                for option in _options_of(owner, strategy.HParams, {})
+                for option in options_of(owner, strategy.HParams, {})
             }
     return table

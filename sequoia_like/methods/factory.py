@@ -93,9 +93,9 @@ class Recipe:
         return made[""]
 
 
-def flattened(options: Mapping[str, Any], recipe: Recipe | None) -> dict[str, Any]:
+def flattened(options: Mapping[str, Any], *recipes: Recipe | None) -> dict[str, Any]:
     """`ewc: {coefficient: 1}` becomes `ewc.coefficient: 1`."""
-    strategies = {*STRATEGIES.names(), *(recipe.strategies if recipe else ())}
+    strategies = {*STRATEGIES.names(), *(name for r in recipes if r for name in r.strategies)}
     flat: dict[str, Any] = {}
     for name, value in options.items():
         is_section = name in strategies and isinstance(value, Mapping)

@@ -2,7 +2,7 @@
 
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -40,15 +40,19 @@ class Checkpoints:
                     # Otherwise it would count as one of the two that are kept.
                     path.replace(path.with_suffix(".damaged"))
                 continue
-            # What was on the CPU, such as rollouts and generators, has to stay there.
-            place = {f"cuda:{gpu}": str(device) for gpu in range(64)}
-            state = torch.load(path, map_location=place, weights_only=True)
+            state = load_onto(device, path)
             if state["format"] != FORMAT:
                 raise UserError(
                     f"{path} has format {state['format']}, and this version reads {FORMAT}."
                 )
             return state
         return None
+
+
+def load_onto(device: torch.device, file: Path | BinaryIO) -> Any:
+    # What was on the CPU, such as rollouts and generators, has to stay there.
+    place = {f"cuda:{gpu}": str(device) for gpu in range(64)}
+    return torch.load(file, map_location=place, weights_only=True)
 
 
 def _is_whole(path: Path) -> bool:

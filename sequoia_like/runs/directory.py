@@ -11,7 +11,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from sequoia_like.core.errors import UserError, warn
-from sequoia_like.core.files import atomic_write, remove_partial_files
+from sequoia_like.core.files import as_recorded, atomic_write, remove_partial_files
 from sequoia_like.core.plain import to_plain
 from sequoia_like.core.results import FILE_NAME as RESULTS
 
@@ -42,7 +42,7 @@ def is_finished(directory: Path) -> bool:
 
 
 @contextmanager
-def claimed(directory: Path, resume: bool) -> Iterator[None]:
+def locked(directory: Path) -> Iterator[None]:
     """Find out before training whether the results can be kept, and keep other processes out."""
     # The system releases the lock when its process dies, however it dies.
     lock = FileLock(directory / ".lock", timeout=0)
@@ -54,12 +54,18 @@ def claimed(directory: Path, resume: bool) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"Cannot write to the output_dir {directory}: {error.strerror}.") from error
     try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def claimed(directory: Path, resume: bool) -> Iterator[None]:
+    with locked(directory):
         _refuse_to_overwrite(directory, resume)
         remove_partial_files(directory)
         remove_partial_files(directory / CHECKPOINTS)
         yield
-    finally:
-        lock.release()
 
 
 def _refuse_to_overwrite(directory: Path, resume: bool) -> None:
@@ -115,7 +121,7 @@ def describe_run(
             "format": FORMAT,
             "id": uuid.uuid4().hex[:12],
             "versions": versions,
-            "working_directory": str(Path.cwd()),
+            "working_directory": as_recorded(Path.cwd()),
             "data_dir": str(data_dir.absolute()),
             "data_checksum": data,
             "config": to_plain(config),

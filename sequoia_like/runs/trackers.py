@@ -1,6 +1,5 @@
 """What differs between Lightning's loggers: how they start, take pictures and tables, and end."""
 
-import importlib.util
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -8,7 +7,7 @@ from urllib.parse import quote
 import numpy as np
 
 from sequoia_like.core.config import Config
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import UserError, require_extra
 from sequoia_like.core.files import atomic_write
 from sequoia_like.core.results import Results
 from sequoia_like.core.tables import row_names
@@ -93,10 +92,8 @@ class WandbTracker(LoggerTracker):
 
 
 def check_trackers(config: Config) -> None:
-    if config.tensorboard and importlib.util.find_spec("tensorboard") is None:
-        raise UserError(
-            'tensorboard is not installed. In the clone, run: pip install ".[tensorboard]"'
-        )
+    if config.tensorboard:
+        require_extra("tensorboard", "tensorboard")
     if config.loggers:
         from pytorch_lightning.loggers import Logger
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from sequoia_like.core.assumptions import Assumptions
 from sequoia_like.core.config import Config
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import NoEffect, UserError
 from sequoia_like.core.options import CheckedOptions, Count, Index
 
 if TYPE_CHECKING:
@@ -44,13 +44,13 @@ class Setting(CheckedOptions, ABC):
             raise UserError("task_sequence is empty.")
         if self.assumptions.stream == "mixed" and (self.task_sequence or self.cycles > 1):
             option = "task_sequence" if self.task_sequence else "cycles"
-            raise UserError(f"{option} has no effect in {self.name}, which mixes all tasks.")
+            raise NoEffect(option, f"in {self.name}, which mixes all tasks")
 
     def apply(self, method: Method, config: Config | None = None) -> Results:
         """Train and evaluate `method` from scratch."""
-        from sequoia_like.settings.protocol import run_protocol
+        from sequoia_like.settings.launch import launch
 
-        return run_protocol(self, method, config or Config())
+        return launch(self, method, config or Config())
 
     def view(self, config: Config | None = None) -> SettingView:
         """What `Method.configure` is given, for building a method outside a run."""

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sequoia_like.core import ranks
 from sequoia_like.core.batch import Observations
 from sequoia_like.core.config import Config
 from sequoia_like.core.method import Method
@@ -29,11 +30,14 @@ class Evaluator:
         method = self._method
         action_space = private_copy(self._source.action_space, self._seed)
 
+        def act(observations: Observations) -> Tensor:
+            answer = method.get_actions(observations, action_space)
+            return checked_actions(answer, observations.batch_size, self._source.action_space)
+
         def predict(observations: Observations) -> Tensor:
             observations = shown(observations, self._with_task_labels)
             self._probes.see(observations)
-            answer = method.get_actions(observations, action_space)
-            return checked_actions(answer, observations.batch_size, self._source.action_space)
+            return ranks.in_shards(act, observations)
 
         was_training, method.training = method.training, False
         try:

@@ -1,25 +1,24 @@
 """The one loop that runs every setting."""
 
 import time
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
+from sequoia_like.core import ranks
 from sequoia_like.core.config import Config
-from sequoia_like.core.errors import BudgetExhausted, UserError, warn
+from sequoia_like.core.errors import BudgetExhausted, NoEffect, UserError, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.metrics import Metrics
 from sequoia_like.core.plain import to_plain
 from sequoia_like.core.results import Results
 from sequoia_like.core.seeding import derive_seed, seeded_globals
-from sequoia_like.runs.directory import check_same_run, claimed, describe_run, is_finished
+from sequoia_like.runs.directory import check_same_run, describe_run, is_finished
 from sequoia_like.runs.interruption import Interruption
 from sequoia_like.runs.progress import Reporter, progress_bar
-from sequoia_like.runs.runtime import flushing_denormals, resolve_device, torch_threads, versions
-from sequoia_like.runs.trackers import check_trackers
+from sequoia_like.runs.runtime import versions
 from sequoia_like.runs.tracking import Tracking
 from sequoia_like.settings.base import Setting
 from sequoia_like.settings.boundary import Gate, GuardedEnvironment, make_view
@@ -32,24 +31,9 @@ from sequoia_like.settings.source import Stream, TaskSource
 _KEPT_IN_REFERENCE_RUNS = ("seed", "device", "evaluate_on", "eval_every", "eval_subset", "progress")
 
 
-def run_protocol(setting: Setting, method: Method, config: Config) -> Results:
-    if not isinstance(method, Method):
-        raise UserError(f"apply needs a Method object, such as make_method('er'), not {method!r}.")
-    method.check_setting(type(setting))
-    check_trackers(config)
-    # RL batches are too small for a second thread to pay.
-    threads = config.threads or (1 if setting.assumptions.kind == "rl" else torch.get_num_threads())
-    with (
-        seeded_globals(derive_seed(config.seed, "globals"), resolve_device(config.device)),
-        nullcontext() if config.output_dir is None else claimed(config.output_dir, config.resume),
-        torch_threads(threads),
-        flushing_denormals() if setting.assumptions.kind == "rl" else nullcontext(),
-        closing(setting.make_source(config)) as source,
-    ):
-        return _Run(setting, source, method, config).run()
+class Run:
+    """`settings/launch.py` sets up what surrounds it."""
 
-
-class _Run:
     def __init__(
         self, setting: Setting, source: TaskSource, method: Method, config: Config
     ) -> None:
@@ -61,32 +45,39 @@ class _Run:
         self.snapshots = Snapshots(config.output_dir, method, self.view, self.board)
         self.interruption = Interruption(deferred=self.snapshots.are_taken)
         if config.checkpoint_every is not None and not method.can_resume:
-            raise UserError(f"checkpoint_every has no effect: {method.name} has no state_dict.")
+            raise NoEffect("checkpoint_every", f"on {method.name}, which has no state_dict")
         if config.checkpoint_every is not None and not method.resumes_within_fit:
-            raise UserError(f"checkpoint_every has no effect: {method.name} saves between tasks.")
+            raise NoEffect("checkpoint_every", f"on {method.name}, which saves between tasks")
         if config.reference_runs and (source.score_bounds is None or None in source.visits):
             raise UserError(
                 "reference_runs needs an RL setting with score_bounds, and tasks in turn."
             )
         self.reference = method.from_scratch() if config.reference_runs else None
 
+    def configure(self) -> dict[str, Any]:
+        """Returns the effective options."""
+        self.method.check_action_space(self.source.action_space)
+        self.method.training = True
+        self.method.configure(self.view)
+        return resolved_config(self.setting, self.source, self.method, self.config)
+
     def run(self) -> Results:
-        method, config, directory = self.method, self.config, self.config.output_dir
-        method.check_action_space(self.source.action_space)
-        method.training = True
-        method.configure(self.view)
-        resolved, run_id = resolved_config(self.setting, self.source, method, config), ""
-        if directory is not None:
+        config, directory = self.config, self.config.output_dir
+        resolved, run_id, earlier = self.configure(), "", None
+        if directory is not None and is_finished(directory):
+            check_same_run(directory, resolved, self.source.checksum())
+            self.snapshots.restore_finished()
+            earlier = Results.load(directory)
+        elif directory is not None:
             data = self.source.checksum()
-            if is_finished(directory):
-                check_same_run(directory, resolved, data)
-                self.snapshots.restore_finished()
-                return Results.load(directory)
             run_id = describe_run(
                 directory, resolved, data, versions(), config.data_dir, config.resume
             )
-            if config.resume:
-                self.snapshots.restore()
+        earlier, resumes = ranks.from_first((earlier, config.resume))
+        if earlier is not None:
+            return earlier
+        if resumes:
+            self.snapshots.restore()
         self.tracking = Tracking(
             config, resolved, run_id, self.snapshots.step, self.snapshots.log_rows
         )
@@ -125,7 +116,7 @@ class _Run:
         board.auc = [board.area(source.visits.index(task), task, bounds) for task in tasks]
         for task in tasks[len(board.reference_auc) :]:
             self.interruption.stop_if_pending()
-            run = _Run(self.setting, source.only(task), reference, config)
+            run = Run(self.setting, source.only(task), reference, config)
             # From the same step, so that eval_every puts the points of both curves alike.
             run.board = Scoreboard([0, *board.row_steps][source.visits.index(task)])
             run.interruption, run.tracking = self.interruption, Tracking(config, {}, "", 0, 0)

@@ -8,6 +8,7 @@ from sequoia_like.core.config import Config
 from sequoia_like.core.method import LEARNER_PREFIX, Method
 from sequoia_like.core.options import option_values
 from sequoia_like.core.plain import to_plain
+from sequoia_like.runs.runtime import resolve_device
 from sequoia_like.settings.base import Setting
 from sequoia_like.settings.source import TaskSource
 
@@ -24,6 +25,8 @@ def resolved_config(
         | source.resolved_options
         | run
         | {"threads": torch.get_num_threads()}
+        # A run cannot be resumed on another kind of device.
+        | ({"device": resolve_device("auto").type} if config.device == "auto" else {})
     )
     resolved = {"setting": setting.name, "method": method.name, **options}
     for name, value in method.effective_options().items():

@@ -1,16 +1,26 @@
 """What a checkpoint holds, and putting it back."""
 
+import io
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from sequoia_like.core import ranks
 from sequoia_like.core.errors import TrainingDiverged, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.seeding import global_states, set_global_states
 from sequoia_like.core.state import pack, unpack
 from sequoia_like.core.view import SettingView
-from sequoia_like.runs.checkpoints import Checkpoints
+from sequoia_like.runs.checkpoints import Checkpoints, load_onto
 from sequoia_like.settings.boundary import Gate
 from sequoia_like.settings.scoreboard import Scoreboard
+
+
+def _from_first_rank(state: Any, device: torch.device) -> Any:
+    file = io.BytesIO()
+    torch.save(state, file)
+    return load_onto(device, io.BytesIO(ranks.from_first(file.getvalue())))
 
 
 class Snapshots:
@@ -55,10 +65,13 @@ class Snapshots:
             warn(f"No checkpoint was written, but the run goes on: {error}.")
 
     def restore(self) -> None:
-        if not self.are_taken:
+        if not self._method.can_resume:
             warn(f"{self._method.name} has no state_dict, so the run starts again.")
             return
-        state = self._files.load_latest(self._view.device, set_damaged_aside=True)
+        device = self._view.device
+        latest = self._files.load_latest(device, set_damaged_aside=True) if self.are_taken else None
+        # Only rank 0 has a directory.
+        state = latest if ranks.place().size == 1 else _from_first_rank(latest, device)
         if state is None:
             warn(f"{self._directory} has no checkpoint yet, so the run starts from the beginning.")
             return

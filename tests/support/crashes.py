@@ -2,9 +2,13 @@
 
 import csv
 import os
+import signal
+import time
 from functools import partial
+from pathlib import Path
 
 from sequoia_like import Config
+from sequoia_like.core.seeding import derive_seed
 from sequoia_like.methods import Strategy, make_method
 from tests.support.spies import same_model
 
@@ -80,3 +84,30 @@ def assert_resumes_exactly(tmp_path, setting, name, crash_at, options, **config)
     assert same_model(whole, pieces) and measured(pieces.results) == measured(results)
     assert logged(tmp_path / "whole") == logged(tmp_path / "pieces")
     assert all(entry["exact"] for entry in pieces.results.resumed_at)
+
+
+class Mishap(Strategy):
+    """Strikes once, at update `at`, in each run for whose seed MISHAPS has a file of that name."""
+
+    class HParams:
+        at: int = 8
+
+    saved = ("updates",)
+
+    def configure(self, setting):
+        self.updates = 0
+
+    def after_step(self, step):
+        self.updates += 1
+        if self.updates != self.hparams.at:
+            return
+        seed = next(s for s in range(9) if derive_seed(s, "method") == self.setting.seed)
+        for order in Path(os.environ["MISHAPS"]).glob(f"{seed}.*"):
+            order.unlink()
+            if order.suffix == ".raise":
+                raise Crash("as ordered")
+            if order.suffix == ".kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            # Slowly from here on, so that the test can step in.
+            order.with_name("slow").write_text(os.environ.get("NODE", str(os.getpid())))
+            self.after_step = lambda step: time.sleep(0.5)

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium as gym
+import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, Space
 
@@ -21,6 +22,7 @@ from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import BudgetExhausted, UserError, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.options import Positive, refuse_unknown
+from sequoia_like.core.search import tunable
 from sequoia_like.core.seeding import derive_seed
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.modes import evaluating
@@ -46,7 +48,7 @@ class SB3Method(Method, target_setting=ContinualRLSetting):
     @dataclass
     class HParams:
         # Unset: SB3's own default.
-        learning_rate: Positive | None = None
+        learning_rate: Positive | None = tunable(None, low=1e-5, high=1e-2, log=True)
         # MlpPolicy, CnnPolicy or MultiInputPolicy. Unset: what suits the observations.
         policy: str | None = None
         # Further arguments of the agent's constructor, such as '{gamma: 0.98}'.
@@ -118,7 +120,12 @@ class SB3Method(Method, target_setting=ContinualRLSetting):
             return policy.predict(x, deterministic=True)[0]
 
     def statistics(self) -> dict[str, float]:
-        return {"updates": self.agent._n_updates}
+        stored = (
+            vars(self.agent.replay_buffer).values() if hasattr(self.agent, "replay_buffer") else ()
+        )
+        arrays = (a for each in stored for a in (each.values() if type(each) is dict else [each]))
+        size = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+        return {"updates": self.agent._n_updates, "buffer_bytes": size}
 
     def state_dict(self) -> dict[str, Any]:
         agent = self.agent

@@ -13,6 +13,7 @@ import torch
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import Count, Fraction, NonNegative
+from sequoia_like.core.search import DISCOUNTS, GAE_LAMBDAS, tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.agents.workers import WorkerFeed
 from sequoia_like.methods.baseline.heads.critic import ActorCriticHead
@@ -43,9 +44,9 @@ class A3CHead(ActorCriticHead):
     @dataclass
     class HParams(ActorCriticHead.HParams):
         # The discount factor.
-        gamma: Fraction = 0.98
+        gamma: Fraction = tunable(0.98, choices=DISCOUNTS)
         # The weight of the entropy bonus, beta.
-        entropy_loss_coef: NonNegative = 0.003
+        entropy_loss_coef: NonNegative = tunable(0.003, low=1e-4, high=0.1, log=True)
         # The weight of the critic's squared error.
         critic_loss_coef: NonNegative = 0.25
         # Worker processes. Each plays an equal part of the num_envs lanes.
@@ -57,7 +58,7 @@ class A3CHead(ActorCriticHead):
         # The loss of n steps is their sum, that sum times t_max/n, or that sum over n.
         rescale_loss: Literal["sum", "t_max", "mean"] = "sum"
         # 1 gives plain n-step returns; less leans more on the critic.
-        gae_lambda: Fraction = 1.0
+        gae_lambda: Fraction = tunable(1.0, choices=GAE_LAMBDAS)
         # Standardise the advantages of each segment.
         normalize_advantages: bool = False
 
@@ -100,6 +101,10 @@ class A3C(BaselineMethod, target_setting=ContinualRLSetting, name="a3c"):
         precision = str((self.hparams.trainer_options or {}).get("precision", 32))
         if setting.device.type != "cpu" or precision not in ("32", "32-true"):
             raise UserError("The workers of a3c run on the CPU, in 32-bit precision.")
+
+    def busy_workers(self) -> int:
+        options = self.head_hparams
+        return options.workers if options.mode == "asynchronous" else 0
 
     def make_feed(self, env: Environment) -> Feed:
         options = self.head_hparams

@@ -18,6 +18,7 @@ from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
 from sequoia_like.core.distributions import Categorical, Prediction, categorical_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Index, NonNegative, Positive
+from sequoia_like.core.search import tunable
 from sequoia_like.methods.agents.critics import Critic
 from sequoia_like.methods.agents.dqn import of_actions
 from sequoia_like.methods.agents.replay import Replay, ReplayOptions
@@ -121,7 +122,7 @@ class ACERHead(ActorHead):
         # Steps that the buffer holds.
         buffer_size: Count | None = 20_000
         # The weight of the entropy bonus.
-        entropy_loss_coef: NonNegative = 0.01
+        entropy_loss_coef: NonNegative = tunable(0.01, low=1e-4, high=0.1, log=True)
         # Steps of each lane in a rollout.
         rollout_length: Count = 20
         # Updates on replayed rollouts for each new one.

@@ -14,6 +14,7 @@ from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
 from sequoia_like.core.distributions import Categorical, Prediction, categorical_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Positive, Share
+from sequoia_like.core.search import tunable
 from sequoia_like.methods.agents.off_policy import OffPolicyHead, OffPolicyModel, Successors
 from sequoia_like.methods.baseline.heads.base import HeadSpec
 from sequoia_like.methods.baseline.method import BaselineMethod
@@ -30,7 +31,7 @@ class DQNHead(OffPolicyHead):
     @dataclass
     class HParams(OffPolicyHead.HParams):
         # The rewards in a target. 1 is the paper's, and learns less steadily.
-        n_steps: Count = 3
+        n_steps: Count = tunable(3, choices=(1, 3, 5))
         # Rows in an update.
         minibatch_size: Count = 64
         # Updates for each environment step, whatever num_envs is.
@@ -44,7 +45,7 @@ class DQNHead(OffPolicyHead):
         # The chance of a random action falls from 1 to this.
         final_epsilon: Fraction = 0.05
         # The share of each fit over which it falls.
-        exploration_share: Share = 0.2
+        exploration_share: Share = tunable(0.2, low=0.05, high=0.5)
 
     action_spaces = (Discrete,)
     learner_defaults: ClassVar[dict[str, Any]] = OffPolicyHead.learner_defaults | {

@@ -8,7 +8,7 @@ from typing import Any
 
 from gymnasium.spaces import Dict, Space
 
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import NotApplicable
 from sequoia_like.core.options import Positive
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.agents.off_policy import OffPolicyModel
@@ -48,7 +48,7 @@ class GoalConditioned(BaselineMethod, target_setting=ContinualRLSetting):
 
     def configure(self, setting: SettingView) -> None:
         if not has_goal(setting.observation_space):
-            raise UserError(
+            raise NotApplicable(
                 f"{type(self).name} needs a dictionary with {STATE} and {DESIRED}, but the "
                 f"observations are in {setting.observation_space}. Use td3 or sac."
             )

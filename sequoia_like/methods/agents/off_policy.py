@@ -17,6 +17,7 @@ from sequoia_like.core.batch import Actions, ForwardPass, Inputs, Observations, 
 from sequoia_like.core.distributions import Categorical, Distribution
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Index, Positive, Share
+from sequoia_like.core.search import DISCOUNTS, tunable
 from sequoia_like.methods.agents.replay import Replay, ReplayOptions, settle_warmup
 from sequoia_like.methods.agents.trailing import TrailingModel
 from sequoia_like.methods.baseline.heads.base import OutputHead
@@ -121,7 +122,7 @@ class OffPolicyHead(OutputHead):
     @dataclass
     class HParams(ReplayOptions, OutputHead.HParams):
         # The discount factor.
-        gamma: Fraction = 0.99
+        gamma: Fraction = tunable(0.99, choices=DISCOUNTS)
         # The rewards in a target. More spread news faster, but count an old policy's actions.
         n_steps: Count = 1
         # Rows in an update.
@@ -131,7 +132,7 @@ class OffPolicyHead(OutputHead):
         # Each fit's first steps: random, without updates. Unset: 1000, or a fifth of the budget.
         warmup_steps: Index | None = None
         # How far the target networks move toward the learner's. 1 copies.
-        tau: Share = 0.005
+        tau: Share = tunable(0.005, low=1e-3, high=0.05, log=True)
         # Updates of the policy between two such moves.
         target_update_every: Count = 1
         # The factor on the rewards.

@@ -17,6 +17,7 @@ from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
 from sequoia_like.core.distributions import Normal, Prediction, distribution_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, NonNegative
+from sequoia_like.core.search import DISCOUNTS, tunable
 from sequoia_like.methods.agents.critics import Critics, bounded_size
 from sequoia_like.methods.agents.off_policy import OffPolicyHead, OffPolicyModel, Successors
 from sequoia_like.methods.baseline.heads.base import HeadSpec
@@ -30,9 +31,9 @@ class DDPGHead(OffPolicyHead):
     @dataclass
     class HParams(OffPolicyHead.HParams):
         # The discount factor.
-        gamma: Fraction = 0.98
+        gamma: Fraction = tunable(0.98, choices=DISCOUNTS)
         # The deviation of the noise on training actions, which range from -1 to 1.
-        exploration_noise: NonNegative = 0.1
+        exploration_noise: NonNegative = tunable(0.1, low=0.05, high=0.5)
 
     action_spaces = (Box,)
     loss_name = "ddpg"

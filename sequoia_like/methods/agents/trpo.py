@@ -18,6 +18,7 @@ from sequoia_like.core.distributions import Distribution, distribution_of
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Positive
+from sequoia_like.core.search import GAE_LAMBDAS, tunable
 from sequoia_like.methods.baseline.heads.critic import ActorCriticHead
 from sequoia_like.methods.baseline.heads.ppo import probability_ratio
 from sequoia_like.methods.baseline.method import BaselineMethod
@@ -130,7 +131,7 @@ class TRPOHead(ActorCriticHead):
         # Steps of each lane in a rollout.
         rollout_length: Count = 128
         # The bound on the mean KL divergence of a step, delta.
-        max_kl: Positive = 0.01
+        max_kl: Positive = tunable(0.01, low=1e-3, high=0.1, log=True)
         # Added to the Fisher's diagonal.
         damping: Positive = 0.01
         # Iterations of conjugate gradient.
@@ -142,7 +143,7 @@ class TRPOHead(ActorCriticHead):
         # Rows in an update of the critic.
         minibatch_size: Count = 256
         # 1 gives plain n-step returns; less leans more on the critic.
-        gae_lambda: Fraction = 0.97
+        gae_lambda: Fraction = tunable(0.97, choices=GAE_LAMBDAS)
         # Standardise the advantages of each rollout.
         normalize_advantages: bool = True
         # The most steps that a gradient flows back through a recurrent state.

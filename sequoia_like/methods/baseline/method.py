@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, Space
 
 from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.distributions import Prediction
-from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.errors import NotApplicable, UserError, warn
 from sequoia_like.core.options import (
     Count,
     build,
@@ -142,7 +142,7 @@ class BaselineMethod(DrivenMethod):
         for head in heads:
             if head.kind == kind and isinstance(space, head.action_spaces):
                 return head
-        raise UserError(
+        raise NotApplicable(
             f"{heads[0].__name__} does not suit {setting.name} with actions in {space}."
         )
 

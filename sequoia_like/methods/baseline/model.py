@@ -1,6 +1,6 @@
 """The baseline's network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sequoia_like.core import ranks
 from sequoia_like.core.batch import ForwardPass, Inputs, Observations, Rewards, map_tensors
 from sequoia_like.core.distributions import Distribution
 from sequoia_like.core.loss import Loss
@@ -42,9 +43,20 @@ class BaselineModel(Learner):
             return observations
         return replace(observations, x=self.normaliser(observations.x, observations.task_labels))
 
+    def forward_in_shards(self, observations: Observations) -> ForwardPass:
+        # Only the encoder's: with the whole batch's outputs, no loss or strategy sees a difference.
+        if ranks.place().size == 1:
+            return self(observations)
+        return self._forward(observations, partial(ranks.in_shards, self._represent))
+
     def forward(self, observations: Observations) -> ForwardPass:
+        return self._forward(observations, self._represent)
+
+    def _forward(
+        self, observations: Observations, represent: Callable[[Observations], Tensor]
+    ) -> ForwardPass:
         seen = self.normalised(observations)
-        representations = self._represent(seen)
+        representations = represent(seen)
         if self.task_inference is not None:
             if observations.task_labels is None:
                 tasks = self.task_inference(self.heads, seen, representations)

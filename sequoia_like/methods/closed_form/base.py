@@ -77,6 +77,10 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        # What a run on the CPU saved is loaded onto the CPU, whatever the device is now.
+        device = self.setting.device
+        self._sums = {name: value.to(device) for name, value in self._sums.items()}
+        self._waiting = [(features.to(device), y.to(device)) for features, y in self._waiting]
         self._solution = None
 
     def _features(self, observations: Observations) -> Tensor:

@@ -5,12 +5,14 @@ mean variance, which makes it independent of the features' scale.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
 from sequoia_like.core.options import Count, Positive
+from sequoia_like.core.search import tunable
 from sequoia_like.core.seeding import torch_generator
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.closed_form.base import ClosedFormMethod, Sums
@@ -24,7 +26,7 @@ class RanPAC(ClosedFormMethod, name="ranpac"):
         # The size of h. Memory grows with its square.
         projection_size: Count = 3000
         # The strength of the ridge.
-        ridge: Positive = 100.0
+        ridge: Positive = tunable(100.0, low=0.01, high=1e6, log=True)
 
     action_spaces = (Discrete, Box)
     saved = ("projection",)
@@ -34,6 +36,10 @@ class RanPAC(ClosedFormMethod, name="ranpac"):
         shape = (self.feature_size, self.hparams.projection_size)
         generator = torch_generator(setting.seed, "projection")
         self.projection = torch.randn(shape, generator=generator).double().to(setting.device)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.projection = self.projection.to(self.setting.device)
 
     def lift(self, features: Tensor) -> Tensor:
         return (features @ self.projection).relu_()

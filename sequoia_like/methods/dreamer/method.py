@@ -14,6 +14,7 @@ from sequoia_like.core.errors import TrainingDiverged, UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.method import Method
 from sequoia_like.core.options import AtLeastTwo, Count, Index, Positive, build, option_values
+from sequoia_like.core.search import tunable
 from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generator
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
@@ -68,11 +69,11 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
     @dataclass
     class HParams(ReplayOptions, BehaviourOptions, WorldOptions, OptimiserOptions):
         # The step size of the world model's optimiser.
-        learning_rate: Positive = 6e-4
+        learning_rate: Positive = tunable(6e-4, low=1e-4, high=1e-2, log=True)
         # That of the actor's.
-        actor_learning_rate: Positive = 8e-5
+        actor_learning_rate: Positive = tunable(8e-5, low=1e-5, high=3e-3, log=True)
         # That of the critic's.
-        critic_learning_rate: Positive = 8e-5
+        critic_learning_rate: Positive = tunable(8e-5, low=1e-5, high=3e-3, log=True)
         # Clip each of the three gradients to this global L2 norm.
         max_grad_norm: Positive | None = 100.0
         # Empty it for each task, keep the latest sequences, or keep a uniform sample of all.

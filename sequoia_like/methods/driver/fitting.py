@@ -9,6 +9,7 @@ from typing import Any
 
 from pytorch_lightning import Trainer
 
+from sequoia_like.core import ranks
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.metrics import Metrics
 from sequoia_like.core.state import Stateful
@@ -149,8 +150,9 @@ class Fitting(Stateful):
         if self.updates == self._validated_at:
             return
         self._validated_at = self.updates
-        self.updater.optimisation.after_validation(float(loss.loss))
-        if self.best is not None and self.best.should_stop(float(loss.loss)):
+        cost = ranks.from_first(float(loss.loss))
+        self.updater.optimisation.after_validation(cost)
+        if self.best is not None and self.best.should_stop(cost):
             self.trainer.should_stop = True
 
     def _log(self, loss: Loss) -> None:

@@ -63,6 +63,10 @@ class Learner(LightningModule, ABC):
     def forward(self, observations: Observations) -> ForwardPass:
         """Its `actions` are a `Prediction`."""
 
+    def forward_in_shards(self, observations: Observations) -> ForwardPass:
+        """The same, with the work shared among the processes of a distributed run."""
+        return self(observations)
+
     @abstractmethod
     def get_loss(self, forward_pass: ForwardPass, rows: Rows) -> Loss:
         """The learner's own loss, as a mean over rows."""

@@ -13,7 +13,7 @@ from gymnasium.spaces import Space
 
 from sequoia_like.core.batch import Actions, Observations, tensors_of
 from sequoia_like.core.environment import Environment
-from sequoia_like.core.errors import TrainingDiverged, UserError, warn
+from sequoia_like.core.errors import NotApplicable, TrainingDiverged, UserError, warn
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.method import Method
 from sequoia_like.core.metrics import GradientUsageMetric
@@ -24,6 +24,7 @@ from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.collector import Collector
 from sequoia_like.methods.driver.combining import check_combination
 from sequoia_like.methods.driver.cuts import Cut
+from sequoia_like.methods.driver.ddp import check_ranks_agree, processes_asked
 from sequoia_like.methods.driver.feeds import Feed, Portion, SupervisedFeed
 from sequoia_like.methods.driver.fitting import Fitting
 from sequoia_like.methods.driver.learner import Learner
@@ -96,6 +97,9 @@ class DrivenMethod(Method, Stateful):
         explore = partial(self.routine.explore, generator=self._acting_generator)
         return Collector(env, self.model, self.make_cut(env.batch_size), explore)
 
+    def processes(self) -> int:
+        return processes_asked(self.hparams.trainer_options)
+
     def from_scratch(self) -> "DrivenMethod":
         plain = copy.copy(self)
         plain.use_strategies([])
@@ -117,7 +121,7 @@ class DrivenMethod(Method, Stateful):
         super().check_setting(setting)
         for strategy in self.strategies:
             if reason := strategy.needs.unmet_by(setting.assumptions):
-                raise UserError(f"{strategy.name} does not apply to {setting.name}: {reason}.")
+                raise NotApplicable(f"{strategy.name} does not apply to {setting.name}: {reason}.")
 
     def configure(self, setting: SettingView) -> None:
         self.setting = setting
@@ -197,6 +201,7 @@ class DrivenMethod(Method, Stateful):
             is_due = self.setting.assumptions.boundaries_told or strategy is self._diverter
             if is_due and (phase := self._end_task(strategy)) is not None:
                 self._phases.run(phase, train_env.log)
+        check_ranks_agree(self.model, self.name)
 
     def _make_fitting(self, env: Environment, valid_env: Environment | None) -> Fitting:
         options = self.hparams
@@ -298,7 +303,12 @@ class DrivenMethod(Method, Stateful):
         for strategy in self.strategies:
             totals.update(strategy.statistics())
         parameters = sum(parameter.numel() for parameter in self.model.parameters())
-        return {"updates": self.updater.updates, "parameters": parameters, **totals}
+        return {
+            "updates": self.updater.updates,
+            "parameters": parameters,
+            "buffer_bytes": 0,
+            **totals,
+        }
 
     def own_options(self) -> Mapping[str, Any]:
         return option_values(self.hparams)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sequoia_like.core.options import Count, NonNegative, Positive
+from sequoia_like.core.search import tunable
 
 DEFAULT_EPOCHS = 10
 
@@ -12,7 +13,7 @@ DEFAULT_EPOCHS = 10
 @dataclass
 class OptimiserOptions:
     # The optimiser's step size.
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = tunable(1e-3, low=1e-4, high=0.1, log=True)
     # adam, adamw, sgd, sgd_momentum, rmsprop, or module:callable.
     optimizer: str | Callable[..., Any] = "adam"
     # Passed to the optimiser. Unset: its own default, which is 0.01 in adamw and else 0.

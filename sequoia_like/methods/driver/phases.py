@@ -38,7 +38,7 @@ class Phases:
         while feed.done < 1:
             if phase.start is not None:
                 self._updater.optimisation.before_update(feed.done)
-            self._updater.update(feed.next_portion().rows)
+            self._updater.update(feed.next_portion().rows.to(self._setting.device))
 
     def try_out(self, phase: Phase) -> dict[str, Tensor]:
         """The weights that the phase gives. Everything is then put back as it was."""

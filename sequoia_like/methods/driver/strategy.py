@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.batch import Actions, ForwardPass, Inputs
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import NotApplicable, UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.named import Configurable
 from sequoia_like.core.options import option_values
@@ -80,7 +80,7 @@ class Strategy(Configurable, Stateful):
     def attach(self, learner: Learner, setting: SettingView) -> None:
         """Start afresh for a run."""
         if reason := setting.lacks(self.needs):
-            raise UserError(f"{self.name} does not apply here: {reason}.")
+            raise NotApplicable(f"{self.name} does not apply here: {reason}.")
         self.learner, self.setting = learner, setting
         self.generator = torch_generator(setting.seed, "strategy", self.name)
         with self.settling_options():

@@ -16,8 +16,10 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from sequoia_like.core import ranks
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import refuse_unknown
+from sequoia_like.methods.driver.ddp import PLACEMENT, ddp_arguments, processes_asked
 
 # Trainer arguments that would be ignored or would fight the driver, and what to use instead.
 _OWNED_BY_DRIVER = {
@@ -45,6 +47,8 @@ _IDLE_WARNINGS = (
     r".*is smaller than the logging interval",
     r".*module\(s\) in eval mode",
     r"Checkpoint directory .* exists and is not empty",
+    r".*It is recommended to use `self.log",
+    r".*find_unused_parameters=True was specified",
     r"GPU available but not used",
     r".*`isinstance\(treespec, LeafSpec\)` is deprecated",
 )
@@ -85,6 +89,11 @@ class TrainerFactory:
         refuse_unknown(options, inspect.signature(Trainer).parameters, "trainer_options")
         for name in options.keys() & _OWNED_BY_DRIVER.keys():
             raise UserError(f"trainer_options cannot set {name}. Use {_OWNED_BY_DRIVER[name]}.")
+        if processes_asked(options) > 1:
+            if "plugins" in options:
+                raise UserError("trainer_options cannot set plugins on several devices.")
+            # The protocol has started the processes, and `make` places each Trainer among them.
+            options = {name: value for name, value in options.items() if name not in PLACEMENT}
         callbacks = options.pop("callbacks", None) or []
         self._callbacks = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
         loggers = options.get("logger") or []
@@ -114,8 +123,8 @@ class TrainerFactory:
             trial = self.make()
         except (MisconfigurationException, ValueError, TypeError, AttributeError) as error:
             raise UserError(f"Lightning refuses the trainer_options: {error}") from error
-        if trial.world_size > 1 or trial.num_devices > 1 or trial.strategy.launcher is not None:
-            raise UserError("trainer_options ask for several processes, but a run uses one.")
+        if ranks.place().size == 1 and (trial.num_devices > 1 or trial.strategy.launcher):
+            raise UserError("For several processes, trainer_options need a number as devices.")
         if trial.strategy.root_device != device:
             raise UserError(
                 f"trainer_options choose {trial.strategy.root_device}, but the option device is "
@@ -138,6 +147,8 @@ class TrainerFactory:
         options: dict[str, Any] = {
             "enable_checkpointing": any(isinstance(c, Checkpoint) for c in callbacks)
         } | self._options
+        if ranks.place().size > 1:
+            options |= ddp_arguments()
         with _quiet_lightning():
             return Trainer(max_epochs=-1, callbacks=[_KeepSigterm(), *callbacks], **options)
 

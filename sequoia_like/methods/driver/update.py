@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sequoia_like.core import ranks
 from sequoia_like.core.batch import ForwardPass, Observations
 from sequoia_like.core.errors import TrainingDiverged, UserError
 from sequoia_like.core.loss import Loss
@@ -17,6 +18,7 @@ from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.augment import Augmentation
 from sequoia_like.methods.driver.diagnostics import Diagnostics
 from sequoia_like.methods.driver.learner import Learner
+from sequoia_like.methods.driver.modes import layers_with_statistics
 from sequoia_like.methods.driver.optimisation import Optimisation
 from sequoia_like.methods.driver.options import DriverOptions
 from sequoia_like.methods.driver.rows import Rows
@@ -180,7 +182,10 @@ class Updater(Stateful):
         return loss
 
     def training_pass(self, observations: Observations) -> ForwardPass:
-        return self.learner(replace(observations, x=self._augment(observations.x)))
+        return self.learner(self._augmented(observations))
+
+    def _augmented(self, observations: Observations) -> Observations:
+        return replace(observations, x=self._augment(observations.x))
 
     def _step_and_loss(
         self, rows: Rows, is_new: bool, computed: Computed | None = None
@@ -190,7 +195,7 @@ class Updater(Stateful):
         observations = Observations.cat(
             [rows.observations, *(extra.rows.observations for extra in added)]
         )
-        whole = self.training_pass(observations)
+        whole = learner.forward_in_shards(self._augmented(observations))
         passes, start = {}, rows.batch_size
         for extra in added:
             if extra.name in passes:
@@ -216,6 +221,13 @@ class Updater(Stateful):
         first = Loss("train", parts[0].loss, {parts[0].name: parts[0]})
         return step, sum(parts[1:], first)
 
+    def _take_first_ranks_values(self) -> None:
+        layers = layers_with_statistics(self.learner)
+        ranks.copy_from_first(buffer for layer in layers for buffer in layer.buffers())
+        # An edit comes after DDP's mean, and GPUs do not repeat one another to the bit.
+        if any(strategy.overrides("edit_gradients") for strategy in self.strategies):
+            ranks.copy_from_first(p.grad for p in self._parameters if p.grad is not None)
+
     def finish_gradients(self) -> None:
         assert self._step is not None
         idle = self.learner.take_idle_parameters()
@@ -224,6 +236,8 @@ class Updater(Stateful):
         for strategy in self.strategies:
             strategy.edit_gradients(self._step)
         _drop_gradients(idle)
+        if ranks.place().size > 1:
+            self._take_first_ranks_values()
         if self._diagnosing is not None:
             self._diagnosing.before_clipping()
         if self._own_step is not None:

@@ -22,7 +22,8 @@ def validate_supervised(env: Environment, learner: Learner) -> Loss:
     for observations, rewards in env:
         assert rewards is not None
         rows = Rows(observations, rewards).to(learner.device)
-        losses.append(learner.get_loss(learner(rows.observations), rows) * rows.batch_size)
+        forward_pass = learner.forward_in_shards(rows.observations)
+        losses.append(learner.get_loss(forward_pass, rows) * rows.batch_size)
         count += rows.batch_size
     mean = sum(losses[1:], losses[0]) / count
     return Loss("val", mean.loss, mean.losses, mean.metrics)

@@ -53,7 +53,8 @@ def make_encoder(
 ) -> nn.Module:
     if is_pretrained(options.encoder):
         return PretrainedEncoder(str(options.encoder), space, options.encoder_input_size)
-    return _make(options.encoder, space, hidden, activation)
+    # A user's module can be on a GPU already, and `output_size` tries it on the CPU.
+    return _make(options.encoder, space, hidden, activation).cpu()
 
 
 def freeze(encoder: nn.Module, options: EncoderOptions, is_cached: bool) -> nn.Module:

@@ -14,6 +14,7 @@ from sequoia_like.core.batch import Actions, ForwardPass, Inputs, Observations, 
 from sequoia_like.core.distributions import Distribution, Normal, Prediction, distribution_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Fraction, Index, NonNegative, Positive, Share
+from sequoia_like.core.search import DISCOUNTS, tunable
 from sequoia_like.methods.agents.off_policy import OffPolicyModel
 from sequoia_like.methods.agents.sac import SoftHead
 from sequoia_like.methods.baseline.heads.base import HeadSpec
@@ -35,7 +36,7 @@ class GuidedHead(SoftHead):
     @dataclass
     class HParams(SoftHead.HParams):
         # The discount factor, for each skill.
-        gamma: Fraction = 0.99
+        gamma: Fraction = tunable(0.99, choices=DISCOUNTS)
         # Updates for each environment step.
         updates_per_step: Positive = 0.1
         # Each fit's first steps: by the prior, without updates. Unset: 1000, or a fifth of it.
@@ -43,7 +44,7 @@ class GuidedHead(SoftHead):
         # The weight of the divergence from the prior, alpha, at the start.
         temperature: Positive = 0.1
         # The divergence that the temperature aims at, delta.
-        target_divergence: NonNegative = 1.0
+        target_divergence: NonNegative = tunable(1.0, low=0.1, high=10, log=True)
         # The chance that a training skill is drawn from the prior, at a fit's start.
         omega: Fraction = 1.0
         # That chance moves linearly to this.

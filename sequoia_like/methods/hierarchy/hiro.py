@@ -13,9 +13,10 @@ import torch
 from gymnasium.spaces import Box
 
 from sequoia_like.core.batch import Actions
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import NotApplicable, UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Index, Positive, coerce, option_types
+from sequoia_like.core.search import DISCOUNTS, tunable
 from sequoia_like.core.seeding import derive_seed
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.agents.goal import GoalSAC, GoalSACHead, GoalTD3, GoalTD3Head
@@ -42,7 +43,7 @@ _NOT_FOR_WORKERS = {*option_types(GoalTD3.HParams), "n_steps"} - {*_INHERITED, "
 @dataclass
 class ManagerOptions:
     # The manager's discount factor, for each segment.
-    gamma: Fraction = 0.99
+    gamma: Fraction = tunable(0.99, choices=DISCOUNTS)
     # The manager's updates for each environment step.
     updates_per_step: Positive = 0.1
     # The factor on the sum of a segment's rewards.
@@ -146,7 +147,7 @@ class HIRO(Hierarchy, name="hiro"):
     def command_space(self, setting: SettingView) -> Box:
         for strategy in self.strategies:
             if strategy.role == "isolates":
-                raise UserError(
+                raise NotApplicable(
                     f"{strategy.name} cannot isolate hiro's tasks: they share a worker."
                 )
         self._goals = GoalSpace(setting.observation_space, self.hparams)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from sequoia_like.core.batch import ForwardPass
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.memory import without_memory
 from sequoia_like.methods.driver.strategy import Step, Strategy
@@ -19,7 +20,7 @@ class AE(Strategy):
     @dataclass
     class HParams:
         # The strength, lambda.
-        coefficient: NonNegative = 1.0
+        coefficient: NonNegative = tunable(1.0, low=0.01, high=100, log=True)
         # The widths of the decoder's hidden layers.
         hidden: tuple[Count, ...] = (256,)
 

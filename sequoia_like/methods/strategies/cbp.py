@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sequoia_like.core.options import Index, ShareBelowOne
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.strategy import Step
 from sequoia_like.methods.driver.units import Units, mean_activations
@@ -29,7 +30,7 @@ class CBP(Resetting):
     @dataclass
     class HParams(Resetting.HParams):
         # The share of the mature units that is replaced in each update.
-        replacement_rate: ShareBelowOne = 1e-4
+        replacement_rate: ShareBelowOne = tunable(1e-4, low=1e-6, high=1e-2, log=True)
         # Updates for which a new unit is safe.
         maturity: Index = 100
         # The decay of the running average of utility.

@@ -14,6 +14,7 @@ from sequoia_like.core.batch import Observations, Rewards, map_tensors
 from sequoia_like.core.distributions import Prediction, distribution_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.buffer import ReplayBuffer
 from sequoia_like.methods.driver.modes import in_batches
@@ -28,7 +29,7 @@ class Clone(Consolidating):
     @dataclass
     class HParams(Consolidating.HParams):
         # The strength, lambda.
-        coefficient: NonNegative = 1.0
+        coefficient: NonNegative = tunable(1.0, low=0.1, high=100, log=True)
         # Observations that the reservoir holds.
         buffer_size: Count = 10_000
         # Observations drawn in each update.

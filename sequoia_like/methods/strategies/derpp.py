@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from sequoia_like.core.distributions import distribution_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.methods.driver.modes import in_batches
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import AddedRows, Step
@@ -21,9 +22,9 @@ class DERpp(Replaying, name="derpp"):
     @dataclass
     class HParams(Replaying.HParams):
         # The weight of the squared error to the stored logits.
-        alpha: NonNegative = 0.1
+        alpha: NonNegative = tunable(0.1, low=0.01, high=1, log=True)
         # The weight of the loss on replayed labels. 0 gives plain DER.
-        beta: NonNegative = 0.5
+        beta: NonNegative = tunable(0.5, low=0.1, high=2, log=True)
 
     # The first epoch's outputs alone would be those of a network that has not learned the task.
     offers_again = True

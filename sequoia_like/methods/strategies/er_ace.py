@@ -20,6 +20,8 @@ from sequoia_like.methods.strategies.replaying import Replaying
 
 
 def _among(forward_pass: ForwardPass, classes: Tensor) -> ForwardPass:
+    # A mask that a run on the CPU saved is loaded onto the CPU.
+    classes = classes.to(forward_pass.representations.device)
     distribution = categorical_of(forward_pass).among(classes)
     return replace(forward_pass, actions=Prediction(distribution.mode(), distribution))
 

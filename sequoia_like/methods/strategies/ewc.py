@@ -9,6 +9,7 @@ from typing import Literal
 
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Step
@@ -25,7 +26,7 @@ class EWC(Consolidating):
     @dataclass
     class HParams(Consolidating.HParams):
         # The strength, lambda. Unset: 10000 in SL, 100 in RL.
-        coefficient: NonNegative | None = None
+        coefficient: NonNegative | None = tunable(None, low=1, high=1e7, log=True)
         # Rows of each task that the Fisher is averaged over.
         fisher_samples: Count = 1000
         # The Fisher's actions: all, by their probability; one drawn; or the rows' own.

@@ -53,7 +53,9 @@ class Exemplars(Stateful):
         self._means: dict[Class, Tensor] | None = None
 
     def _features(self, rows: Rows) -> Tensor:
-        return F.normalize(in_batches(self._learner, self._learner.represent, rows.observations))
+        # Rows that a run on the CPU saved are loaded onto the CPU.
+        observations = rows.observations.to(self._learner.device)
+        return F.normalize(in_batches(self._learner, self._learner.represent, observations))
 
     def _quota(self, classes: int) -> int:
         return self._per_class or self._total // classes

@@ -15,6 +15,7 @@ from torch import Tensor
 from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.errors import TrainingDiverged, UserError
 from sequoia_like.core.options import Count, NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Step, Strategy
@@ -46,7 +47,7 @@ class GEM(Strategy):
         # Rows stored in all. Each task gets an equal part.
         buffer_size: Count = 200
         # The least weight of each old gradient in a projection, which favours the old tasks.
-        margin: NonNegative = 0.5
+        margin: NonNegative = tunable(0.5, low=0, high=1)
 
     needs = Needs("sl", boundaries=True)
     role = "protects"

@@ -18,6 +18,7 @@ from sequoia_like.core.batch import Inputs
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import AtLeastOne, NonNegative, Positive
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.learner import Encode
 from sequoia_like.methods.driver.strategy import Step
@@ -44,7 +45,7 @@ class HAT(Isolating):
     @dataclass
     class HParams:
         # The strength of the penalty on using free units, c.
-        coefficient: NonNegative = 0.75
+        coefficient: NonNegative = tunable(0.75, low=0.05, high=2.5, log=True)
         # The gates' steepness at the end of an epoch.
         s_max: AtLeastOne = 400.0
         # The deviation of e at the start. The paper's 1 needs far more updates to be overcome.

@@ -16,6 +16,7 @@ from sequoia_like.core.batch import Actions, ForwardPass
 from sequoia_like.core.distributions import categorical_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Positive
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import AddedRows, Step
@@ -32,7 +33,7 @@ class ICaRL(Storing, name="icarl"):
         # Exemplars in each update. Unset: so many that an epoch replays each about once.
         replay_batch_size: Count | None = None
         # The previous network's logits are divided by this, and the trained one's are not.
-        temperature: Positive = 1.0
+        temperature: Positive = tunable(1.0, low=1, high=4)
 
     needs = Needs("sl", boundaries=True, classes=True)
     saved = ("exemplars", "teacher", "task", "current", "taught")

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import AtLeastOne, NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Step
@@ -19,7 +20,7 @@ class L2(Consolidating):
     @dataclass
     class HParams(Consolidating.HParams):
         # The strength, lambda.
-        coefficient: NonNegative = 0.1
+        coefficient: NonNegative = tunable(0.1, low=1e-3, high=10, log=True)
         # The order of the norm, p. The norm is not squared.
         distance_norm: AtLeastOne = 2.0
 

@@ -9,6 +9,7 @@ import torch
 
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.strategy import Step
 from sequoia_like.methods.strategies.plastic import Plastic
@@ -21,7 +22,7 @@ class L2Init(Plastic, name="l2_init"):
     @dataclass
     class HParams(Plastic.HParams):
         # The strength, lambda.
-        coefficient: NonNegative = 1e-3
+        coefficient: NonNegative = tunable(1e-3, low=1e-5, high=0.1, log=True)
 
     saved = ("penalty",)
 

@@ -13,6 +13,7 @@ from sequoia_like.core.batch import ForwardPass
 from sequoia_like.core.distributions import Categorical, Distribution
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import NonNegative, Positive
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Step
@@ -26,9 +27,9 @@ class LwF(Consolidating, name="lwf"):
     @dataclass
     class HParams(Consolidating.HParams):
         # The strength, lambda.
-        coefficient: NonNegative = 1.0
+        coefficient: NonNegative = tunable(1.0, low=0.1, high=30, log=True)
         # Both networks' logits are divided by this.
-        temperature: Positive = 2.0
+        temperature: Positive = tunable(2.0, low=1, high=4)
         # Count a single head's term once, or once for each task that has ended.
         weighting: Literal["equal", "by_task"] = "equal"
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from sequoia_like.core.distributions import Distribution
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Step
@@ -32,7 +33,7 @@ class MAS(Consolidating):
     @dataclass
     class HParams(Consolidating.HParams):
         # The strength, lambda.
-        coefficient: NonNegative = 1.0
+        coefficient: NonNegative = tunable(1.0, low=1e-3, high=100, log=True)
         # Rows of each task that the importance is averaged over.
         samples: Count = 1000
 

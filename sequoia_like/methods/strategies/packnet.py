@@ -5,6 +5,7 @@ normalisation layers are the first task's. The last task keeps all that is left.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -50,6 +51,11 @@ class PackNet(Isolating, name="packnet"):
             raise UserError(f"{self.name} finds no Linear or Conv2d layer in the encoder.")
         self.is_pruned, self.updates = False, 0
         self.sample_size = None if setting.assumptions.kind == "sl" else 0
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        # What a run on the CPU saved is loaded onto the CPU, whatever the device is now.
+        self.owners = {name: owners.to(self.setting.device) for name, owners in self.owners.items()}
 
     def finish_tasks(self) -> None:
         if not self.is_pruned:

@@ -7,6 +7,7 @@ Every so many updates, reinitialise each unit whose mean |activation| on the bat
 from dataclasses import dataclass
 
 from sequoia_like.core.options import Count, Fraction
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.strategy import Step
 from sequoia_like.methods.driver.units import are_dormant, mean_activations
@@ -21,7 +22,7 @@ class ReDo(Resetting, name="redo"):
         # Updates between two searches for dormant units.
         every: Count = 1000
         # The relative activity up to which a unit is dormant, tau.
-        threshold: Fraction = 0.1
+        threshold: Fraction = tunable(0.1, low=0, high=0.3)
 
     saved = ("waited",)
 

@@ -12,10 +12,11 @@ from torch import nn
 from torch.nn import functional as F
 
 from sequoia_like.core.assumptions import Needs
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import NotApplicable
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.metrics import ClassificationMetrics
 from sequoia_like.core.options import NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.memory import without_memory
 from sequoia_like.methods.driver.modes import with_weights
@@ -28,7 +29,7 @@ class Rotation(Strategy):
     @dataclass
     class HParams:
         # The strength, lambda.
-        coefficient: NonNegative = 1.0
+        coefficient: NonNegative = tunable(1.0, low=0.01, high=10, log=True)
 
     needs = Needs(images=True)
 
@@ -36,7 +37,7 @@ class Rotation(Strategy):
         self.require_trainable_encoder()
         _, height, width = setting.observation_space.shape or ()
         if height != width:
-            raise UserError(f"{self.name} needs square images, not {height} by {width}.")
+            raise NotApplicable(f"{self.name} needs square images, not {height} by {width}.")
         self.classifier = nn.Linear(self.learner.representation_size, 4)
 
     def modules(self) -> nn.Module:

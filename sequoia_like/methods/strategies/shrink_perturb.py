@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from sequoia_like.core.options import Count, Fraction, NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.strategy import Step
 from sequoia_like.methods.strategies.consolidating import DEFAULT_PARTS
@@ -17,9 +18,9 @@ class ShrinkPerturb(Renewing):
     @dataclass
     class HParams(Renewing.HParams):
         # The factor on the weights, a.
-        shrink: Fraction = 0.8
+        shrink: Fraction = tunable(0.8, low=0.3, high=1)
         # The factor on the fresh weights, b.
-        perturb: NonNegative = 0.2
+        perturb: NonNegative = tunable(0.2, low=0.01, high=1, log=True)
         # Updates between two applications. Unset: each task's start, else each eighth of training.
         every: Count | None = None
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import NonNegative, Positive
+from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Step
@@ -26,7 +27,7 @@ class SI(Consolidating):
     @dataclass
     class HParams(Consolidating.HParams):
         # The strength, c.
-        coefficient: NonNegative = 1.0
+        coefficient: NonNegative = tunable(1.0, low=0.01, high=1e4, log=True)
         # Keeps the importance finite for weights that hardly moved, xi.
         damping: Positive = 0.1
         # The gradient that is summed along the path: without this penalty, or with it.

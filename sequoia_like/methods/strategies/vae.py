@@ -11,6 +11,7 @@ from torch import nn
 from sequoia_like.core.distributions import Normal
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, NonNegative
+from sequoia_like.core.search import tunable
 from sequoia_like.methods.driver.strategy import Step
 from sequoia_like.methods.strategies.ae import AE
 
@@ -26,7 +27,7 @@ class VAE(AE):
         # The size of z.
         code_size: Count = 32
         # The weight of the KL term.
-        beta: NonNegative = 1.0
+        beta: NonNegative = tunable(1.0, low=0.01, high=10, log=True)
 
     def make_networks(self, code_size: int) -> nn.ModuleDict:
         networks = super().make_networks(self.hparams.code_size)

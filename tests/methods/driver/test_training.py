@@ -238,7 +238,7 @@ def test_mixed_precision(name, method):
     [
         ({"max_epochs": 3}, "Use the option max_epochs"),
         ({"calbacks": []}, "Did you mean 'callbacks'"),
-        ({"devices": 2}, "several processes"),
+        ({"strategy": "ddp_spawn"}, "several processes"),
         ({"precision": "half"}, "Lightning refuses"),
     ],
 )

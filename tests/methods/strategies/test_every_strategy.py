@@ -168,7 +168,7 @@ def test_mixed_precision(method):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", [*NAMES, "ncm", "slda", "ranpac"])
+@pytest.mark.parametrize("name", [*SUPERVISED, "ncm", "slda", "ranpac"])
 def test_on_a_gpu_it_scores_as_on_the_cpu(name):
     setting = tiny("task_incremental_sl", dataset=uneven(), increment=[4, 3], nb_tasks=None)
     options = options_for(name, setting, 2) if name in NAMES else {}

@@ -11,6 +11,7 @@ from torch import Tensor
 from sequoia_like.core.batch import Actions
 from sequoia_like.core.distributions import Distribution
 from sequoia_like.core.options import Count, Fraction, NonNegative, option_types
+from sequoia_like.core.search import GAE_LAMBDAS, tunable
 from sequoia_like.methods.baseline.heads.actor import EpisodeOptions
 from sequoia_like.methods.baseline.heads.critic import ActorCriticHead
 from sequoia_like.methods.driver.cuts import Cut, FixedLength
@@ -24,7 +25,7 @@ class A2CHead(ActorCriticHead):
         # Steps of each lane in an update.
         rollout_length: Count = 5
         # 1 gives plain n-step returns; less leans more on the critic.
-        gae_lambda: Fraction = 1.0
+        gae_lambda: Fraction = tunable(1.0, choices=GAE_LAMBDAS)
         # The weight of the policy gradient.
         actor_loss_coef: NonNegative = 1.0
         # Standardise the advantages of each update.

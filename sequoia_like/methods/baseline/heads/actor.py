@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sequoia_like.core.batch import Observations
 from sequoia_like.core.distributions import Categorical, Normal, Prediction
 from sequoia_like.core.options import Count, Fraction, NonNegative
+from sequoia_like.core.search import DISCOUNTS, tunable
 from sequoia_like.methods.baseline.heads.base import HeadSpec, OutputHead
 from sequoia_like.methods.driver.cuts import Cut, WholeEpisodes
 from sequoia_like.methods.encoders.layers import initialise_orthogonally
@@ -51,9 +52,9 @@ class ActorHead(OutputHead):
     @dataclass
     class HParams(OutputHead.HParams):
         # The discount factor.
-        gamma: Fraction = 0.99
+        gamma: Fraction = tunable(0.99, choices=DISCOUNTS)
         # The weight of the entropy bonus.
-        entropy_loss_coef: NonNegative = 0.0
+        entropy_loss_coef: NonNegative = tunable(0.0, low=1e-4, high=0.1, log=True)
 
     kind = "rl"
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)

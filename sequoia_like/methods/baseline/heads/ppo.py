@@ -15,6 +15,7 @@ from sequoia_like.core.batch import Actions
 from sequoia_like.core.distributions import Distribution, Prediction
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Positive
+from sequoia_like.core.search import DISCOUNTS, GAE_LAMBDAS, tunable
 from sequoia_like.methods.baseline.heads.critic import ActorCriticHead
 from sequoia_like.methods.driver.cuts import Cut, FixedLength
 from sequoia_like.methods.driver.feeds import Portion
@@ -42,7 +43,7 @@ class PPOHead(ActorCriticHead):
     @dataclass
     class HParams(ActorCriticHead.HParams):
         # The discount factor.
-        gamma: Fraction = 0.98
+        gamma: Fraction = tunable(0.98, choices=DISCOUNTS)
         # Steps of each lane in a rollout.
         rollout_length: Count = 128
         # Passes over each rollout.
@@ -50,9 +51,9 @@ class PPOHead(ActorCriticHead):
         # Rows in an update.
         minibatch_size: Count = 256
         # How far the ratio may leave 1 before it stops counting, epsilon.
-        clip_range: Positive = 0.2
+        clip_range: Positive = tunable(0.2, low=0.1, high=0.4)
         # 1 gives plain n-step returns; less leans more on the critic.
-        gae_lambda: Fraction = 0.9
+        gae_lambda: Fraction = tunable(0.9, choices=GAE_LAMBDAS)
         # Standardise the advantages of each rollout.
         normalize_advantages: bool = True
         # The most steps that a gradient flows back through a recurrent state.

@@ -1,0 +1,1 @@
+"""Where the runs of a study or a sweep take place."""

@@ -1,0 +1,72 @@
+"""One run, as it is sent to a worker, and what comes back."""
+
+import traceback
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from sequoia_like.core.errors import SequoiaWarning, TrainingDiverged, UserError
+from sequoia_like.experiments.experiment import Choices
+from sequoia_like.methods.registry import METHODS, STRATEGIES
+from sequoia_like.runs.directory import MANIFEST
+
+Registered = tuple[dict[str, Any], dict[str, Any]]
+
+
+def registered() -> Registered:
+    """A worker has not run the script that registered these."""
+    return dict(METHODS.added), dict(STRATEGIES.added)
+
+
+def register(classes: Registered) -> None:
+    METHODS.added |= classes[0]
+    STRATEGIES.added |= classes[1]
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a run needs of the machine that it lands on."""
+
+    processes: int = 1
+    cores: int = 1
+    uses_gpu: bool = False
+    # The files and folders that it reads, by option.
+    files: Mapping[str, Path] = field(default_factory=dict)
+    data_dir: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    title: str
+    # As a config file would give them.
+    options: Mapping[str, Any]
+    directory: Path
+    demands: Demands
+    classes: Registered = field(default_factory=registered)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    # `lost` is the worker's failure, not the run's.
+    status: Literal["finished", "diverged", "failed", "lost"]
+    cause: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+def run_job(job: Job) -> Outcome:
+    register(job.classes)
+    local = {"output_dir": job.directory, "resume": (job.directory / MANIFEST).exists()}
+    status: Any = "finished"
+    cause = ""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", SequoiaWarning)
+        try:
+            Choices({**job.options, **local}).build().run()
+        except TrainingDiverged as error:
+            status, cause = "diverged", str(error)
+        except Exception as error:
+            status = "failed"
+            cause = str(error) if isinstance(error, UserError) else traceback.format_exc()
+    return Outcome(status, cause.strip(), tuple(dict.fromkeys(str(w.message) for w in caught)))

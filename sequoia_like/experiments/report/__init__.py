@@ -1,0 +1,1 @@
+"""From a folder of runs to ranked tables and one HTML page."""

@@ -1,0 +1,186 @@
+"""Finding the runs in a folder, and telling which are seeds of one experiment."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sequoia_like.core.config import Config
+from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.options import option_types
+from sequoia_like.core.results import FILE_NAME as RESULTS
+from sequoia_like.core.results import Results
+from sequoia_like.experiments.studies.records import CELL, STUDY, read_record
+from sequoia_like.experiments.studies.rehearsal import SERVING
+from sequoia_like.runs.directory import MANIFEST, read_manifest
+from sequoia_like.settings import SETTINGS, Setting
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    # Relative to the report's folder.
+    folder: Path
+    results: Results
+    # What its study called the method, and the problem.
+    name: str
+    problem: str
+
+
+@dataclass(eq=False)
+class Contender:
+    """One method with one set of options, on one problem."""
+
+    name: str
+    runs: list[Run]
+    # Its runs that failed or have not ended. The others may then flatter it.
+    missing: int = 0
+
+
+@dataclass(eq=False)
+class Comparison:
+    title: str
+    contenders: list[Contender]
+
+    @property
+    def example(self) -> Results:
+        return self.contenders[0].runs[0].results
+
+
+@dataclass
+class Findings:
+    comparisons: list[Comparison] = field(default_factory=list)
+    # What is not in the tables, each with the reason.
+    absent: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    groups: dict[str, list[T]] = {}
+    for item in items:
+        groups.setdefault(json.dumps(key(item), sort_keys=True), []).append(item)
+    return list(groups.values())
+
+
+def _problem_options(results: Results) -> dict[str, Any]:
+    names = {*option_types(SETTINGS.get(results.setting, Setting)), "dataset"} - {*SERVING}
+    own = {name: value for name, value in results.config.items() if name in names}
+    return own | {"objective": results.objective_name, "matrix": results.transfer_matrix.shape}
+
+
+def _method_options(results: Results) -> dict[str, Any]:
+    others = {*_problem_options(results), *option_types(Config), "setting"}
+    flat: dict[str, Any] = {"method": results.method}
+    for name, value in results.config.items():
+        if name not in others:
+            inner = value if isinstance(value, Mapping) else {"": value}
+            flat |= {f"{name}.{key}".rstrip("."): item for key, item in inner.items()}
+    return flat
+
+
+def _told_apart(names: Sequence[str], options: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A name that several share is followed by the options in which they differ."""
+    told = []
+    for name, own in zip(names, options, strict=True):
+        others = [each for other, each in zip(names, options, strict=True) if other == name]
+        keys = dict.fromkeys(key for each in others for key in each)
+        differing = [key for key in keys if any(each.get(key) != own.get(key) for each in others)]
+        details = ", ".join(f"{key}={own.get(key)}" for key in differing)
+        told.append(" ".join((f"{name} ({details})" if details else name).split()))
+    return told
+
+
+def _by_seed(runs: list[Run]) -> list[Run]:
+    kept = []
+    for first, *repeats in _grouped(runs, lambda run: run.results.seed):
+        for repeat in repeats:
+            if not np.array_equal(repeat.results.transfer_matrix, first.results.transfer_matrix):
+                raise UserError(
+                    f"{first.folder} and {repeat.folder} have the same options and seed, but other "
+                    "scores. Report them separately."
+                )
+        kept.append(first)
+    return sorted(kept, key=lambda run: run.results.seed)
+
+
+def _contenders(runs: list[Run], missing: Mapping[Path, int]) -> list[Contender]:
+    groups = _grouped(runs, lambda run: [run.name, _method_options(run.results)])
+    firsts = [group[0] for group in groups]
+    names = _told_apart([run.name for run in firsts], [_method_options(r.results) for r in firsts])
+    return [
+        Contender(name, _by_seed(group), sum(missing.get(p, 0) for p in _study_folders(group)))
+        for name, group in zip(names, groups, strict=True)
+    ]
+
+
+def _check_same_data(directory: Path, runs: list[Run]) -> None:
+    """Seed by seed: a table is scaled by the seed's own training rows."""
+    described = (run for run in runs if (directory / run.folder / MANIFEST).exists())
+    for group in _grouped(described, lambda run: run.results.seed):
+        by_data = {read_manifest(directory / run.folder)["data_checksum"]: run for run in group}
+        if len(by_data) > 1:
+            first, second, *_ = by_data.values()
+            raise UserError(
+                f"{first.folder} and {second.folder} were run on different data of one name. "
+                "Report them separately."
+            )
+
+
+def _study_folders(runs: list[Run]) -> set[Path]:
+    return {run.folder.parent for run in runs}
+
+
+def _title(run: Run) -> str:
+    dataset = run.results.config.get("dataset")
+    data = f" on {Path(dataset).name}" if isinstance(dataset, str) else ""
+    split = "" if run.results.evaluated_on == "test" else f", {run.results.evaluated_on} data"
+    return f"{run.problem}{data}{split}"
+
+
+def gather(directory: Path) -> Findings:
+    if not directory.is_dir():
+        raise UserError(f"{directory} is not a folder.")
+    findings, runs = Findings(), []
+    missing: dict[Path, int] = {}
+    files = [
+        path for path in directory.rglob("*.json") if path.name in (RESULTS, MANIFEST, CELL, STUDY)
+    ]
+    for path in (path for path in files if path.name == STUDY):
+        findings.skipped |= read_record(path)["skipped"]
+    for folder in sorted({path.parent for path in files if path.name != STUDY}):
+        cell, relative = read_record(folder / CELL), folder.relative_to(directory)
+        reason = cell.get("failure") or "It has not finished."
+        if (folder / RESULTS).exists():
+            try:
+                results = Results.load(folder)
+                name, problem = (
+                    cell.get("name", results.method),
+                    cell.get("problem", results.setting),
+                )
+                runs.append(Run(relative, results, name, problem))
+                continue
+            except UserError as error:
+                warn(reason := str(error))
+        title = "{name} on {problem}, seed {seed}".format(**cell) if cell else str(relative)
+        findings.absent[title] = reason
+        if cell:
+            missing[relative.parent] = missing.get(relative.parent, 0) + 1
+    if not runs:
+        raise UserError(f"{directory} holds no finished run.")
+    groups = _grouped(
+        runs, lambda r: [r.results.setting, r.results.evaluated_on, _problem_options(r.results)]
+    )
+    for group in groups:
+        _check_same_data(directory, group)
+    titles = _told_apart(
+        [_title(group[0]) for group in groups], [_problem_options(g[0].results) for g in groups]
+    )
+    findings.comparisons = [
+        Comparison(title, _contenders(group, missing))
+        for title, group in zip(titles, groups, strict=True)
+    ]
+    return findings

@@ -1,0 +1,1 @@
+"""Many runs: a study's grid, and a sweep's trials."""

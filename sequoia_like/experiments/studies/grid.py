@@ -1,0 +1,213 @@
+"""From a study's settings and methods to the options of each pair."""
+
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sequoia_like.core.errors import NotApplicable, UserError, suggest
+from sequoia_like.core.options import coerce
+from sequoia_like.core.plain import to_plain
+from sequoia_like.experiments.config_files import read_options
+from sequoia_like.experiments.engines.jobs import Registered, register
+from sequoia_like.experiments.experiment import Choices
+from sequoia_like.experiments.studies.rehearsal import SERVING, Rehearsed, Stage
+from sequoia_like.experiments.studies.request import method_name, refuse_single_run_options
+from sequoia_like.methods.factory import Recipe, flattened
+from sequoia_like.settings import get_setting
+
+_FILES = (".yaml", ".yml", ".json")
+# The run's options that a method may have for itself.
+_HARDWARE = ("device", "threads")
+_LONGEST_FOLDER_NAME = 80
+
+
+def folder_name(name: str) -> str:
+    """Distinct names get distinct folders, even where the file system ignores case."""
+    plain = re.sub(r"^\.|\.$|[^a-z0-9_+=.-]", "_", name.lower())[:_LONGEST_FOLDER_NAME]
+    return name if plain == name else f"{plain}-{zlib.crc32(name.encode()):08x}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of the study's table."""
+
+    name: str
+    method: str
+    options: dict[str, Any]
+    # What its config file holds.
+    tuned: dict[str, Any]
+
+    @classmethod
+    def parse(cls, given: Any) -> "Entry":
+        if isinstance(given, Path) or (isinstance(given, str) and given.lower().endswith(_FILES)):
+            given = {"config": given}
+        options = dict(given) if isinstance(given, Mapping) else {"method": given}
+        file = options.pop("config", None)
+        tuned = {} if file is None else read_options(coerce("config", file, Path))
+        method = options.pop("method", tuned.get("method"))
+        if method is None:
+            raise UserError(
+                f"Each of methods must name its method, and {to_plain(given)} does not."
+            )
+        method = method_name(method)
+        name = options.pop("name", method)
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise UserError(f"A method's name must be one line of text, not {name!r}. Quote it.")
+        refuse_single_run_options(options)
+        return cls(name, method, options, tuned)
+
+
+@dataclass(frozen=True)
+class Problem:
+    setting: str | None
+    preset: str | None
+
+    @property
+    def name(self) -> str:
+        return "-".join(part for part in (self.preset, self.setting) if part)
+
+    @property
+    def options(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value}
+
+
+def problems_of(settings: Sequence[str], presets: Sequence[str]) -> list[Problem]:
+    if not settings and not presets:
+        raise UserError("Choose a setting or a preset. `sequoia-like info` lists them.")
+    names: list[Any] = [get_setting(setting).name for setting in settings]
+    protocols: list[Any] = list(presets) or [None]
+    problems = [Problem(name, preset) for preset in protocols for name in names or [None]]
+    if len(set(problems)) < len(problems):
+        raise UserError("A setting or a preset is listed twice.")
+    return problems
+
+
+@dataclass(frozen=True)
+class Pair:
+    problem: Problem
+    name: str
+    # The reason, if the pair is skipped.
+    run: Rehearsed | str
+
+    @property
+    def folder(self) -> Path:
+        return _folder(self.problem, self.name)
+
+
+def _folder(problem: Problem, name: str) -> Path:
+    return Path(problem.name, folder_name(name))
+
+
+@dataclass
+class Grid:
+    problems: list[Problem]
+    entries: list[Entry]
+    shared: dict[str, Any]
+    directory: Path
+    classes: Registered
+    # The study's own, as suggestions for one that is misspelt.
+    own_options: list[str]
+    notes: list[str] = field(default_factory=list)
+
+    def plan(self, stage: Stage) -> tuple[list[Pair], list[str]]:
+        """The pairs, and what the user should be warned of."""
+        register(self.classes)
+        recipes = [Recipe.parse(entry.method) for entry in self.entries]
+        self.shared = flattened(self.shared, *recipes)
+        # By the entry that an option was given for, or None for all. Any use settles it.
+        self._unused: dict[tuple[str | None, str], str] = {(None, name): "" for name in self.shared}
+        for entry, recipe in zip(self.entries, recipes, strict=True):
+            self._unused |= {(entry.name, name): "" for name in flattened(entry.options, recipe)}
+        self._known = set(self.own_options)
+        with stage:
+            pairs = [
+                self._pair(stage, problem, entry, recipe)
+                for problem in self.problems
+                for entry, recipe in zip(self.entries, recipes, strict=True)
+            ]
+        if all(isinstance(pair.run, str) for pair in pairs):
+            raise UserError(" ".join(["No method applies.", *(str(pair.run) for pair in pairs)]))
+        running = {None, *(pair.name for pair in pairs if not isinstance(pair.run, str))}
+        for (owner, name), reason in self._unused.items():
+            if owner not in running:
+                continue
+            if reason.startswith("Unknown") and name not in self._known:
+                raise UserError(f"Unknown option {name}. {suggest(name, sorted(self._known))}")
+            whose = "No run of the study" if owner is None else f"No run of {owner}"
+            raise UserError(f"{whose} uses {name}. {reason}".strip())
+        return pairs, list(dict.fromkeys(self.notes))
+
+    def _pair(self, stage: Stage, problem: Problem, entry: Entry, recipe: Recipe) -> Pair:
+        own, folder = (
+            flattened(entry.options, recipe),
+            self.directory / _folder(problem, entry.name),
+        )
+        base = problem.options | {"method": entry.method}
+        try:
+            choices = Choices(base | self.shared | own)
+            self._known |= choices.table.keys()
+            for name in own:
+                if name in ("setting", "preset") or not _is_a_methods_own(name, choices):
+                    raise UserError(f"{name} belongs to the whole study, not to one method.")
+            of_preset, tuned = self._from_file(entry, choices, problem)
+            options = of_preset | self.shared | tuned | own
+            run = stage.rehearse(base | options, options.keys(), list(folder.glob("seed_*")))
+        except NotApplicable as error:
+            return Pair(problem, entry.name, str(error))
+        except UserError as error:
+            raise UserError(f"{entry.name} on {problem.name}: {error}") from None
+        for name in options:
+            key = (entry.name if name in own or name in tuned else None, name)
+            if name not in run.dropped:
+                self._unused.pop(key, None)
+            elif key in self._unused and not self._unused[key].startswith(name):
+                self._unused[key] = run.dropped[name]
+            if key[0] is None or name in run.dropped or (None, name) not in self._unused:
+                continue
+            kind = choices.table[name].annotation
+            if coerce(name, self.shared[name], kind) == coerce(name, options[name], kind):
+                del self._unused[None, name]
+            else:
+                self._unused[None, name] = f"{entry.name} has its own value."
+        self._check_same_problem(entry, run)
+        return Pair(problem, entry.name, run)
+
+    def _from_file(self, entry: Entry, study: Choices, problem: Problem) -> list[dict[str, Any]]:
+        """The method's options in a config's preset, and in the config. Its problem is left out."""
+        file = Choices(entry.tuned | {"method": entry.method})
+        for name in file.user_options:
+            if name not in file.table and name not in study.table:
+                raise file.unknown_option(name)
+        of_preset = {} if entry.tuned.get("preset") == problem.preset else file.preset_options
+        return [
+            {
+                name: value
+                for name, value in layer.items()
+                if name not in _HARDWARE and _is_a_methods_own(name, file, study)
+            }
+            for layer in (of_preset, file.user_options)
+        ]
+
+    def _check_same_problem(self, entry: Entry, run: Rehearsed) -> None:
+        if not entry.tuned:
+            return
+        file = Choices(entry.tuned | {"method": entry.method})
+        theirs = file.owned_by("setting") | ({"setting": file.setting.name} if file.setting else {})
+        for name, value in theirs.items():
+            if name in file.table:
+                value = coerce(name, value, file.table[name].annotation)
+            if name == "dataset" and "dataset" in run.demands.files:
+                value = Path(value).expanduser().absolute()
+            ours = run.resolved.get(name)
+            if name not in SERVING and value is not None and to_plain(value) != to_plain(ours):
+                self.notes.append(
+                    f"The config of {entry.name} is for {name} {value}, and is run with {ours}."
+                )
+
+
+def _is_a_methods_own(name: str, *tables: Choices) -> bool:
+    owners = {each.table[name].owner for each in tables if name in each.table}
+    return name in (*SERVING, *_HARDWARE) or not owners & {"setting", "run"}

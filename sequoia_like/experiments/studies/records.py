@@ -1,0 +1,68 @@
+"""The files in which a study or a sweep describes itself, and each of its runs' ends."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import Any
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.files import atomic_write
+from sequoia_like.core.options import importing_from
+from sequoia_like.core.plain import holds_object, to_plain
+from sequoia_like.runs.directory import MANIFEST, locked
+
+FORMAT = 1
+STUDY = "study.json"
+SWEEP = "sweep.json"
+CELL = "cell.json"
+
+
+def write_record(path: Path, content: Mapping[str, Any]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(json.dumps(to_plain({"format": FORMAT, **content}), indent=1).encode())
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Empty if there is none."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path}: {error}.") from error
+    if record.get("format") != FORMAT:
+        raise UserError(
+            f"{path} has format {record.get('format')}, and this version reads {FORMAT}."
+        )
+    return record
+
+
+def refuse_other_kinds(directory: Path, own: str) -> None:
+    for name, kind in {MANIFEST: "single run", STUDY: "study", SWEEP: "sweep"}.items():
+        if name != own and (directory / name).exists():
+            raise UserError(f"{directory} holds a {kind}. Choose another output_dir.")
+
+
+@contextmanager
+def claimed_as(directory: Path, own: str) -> Iterator[None]:
+    refuse_other_kinds(directory, own)
+    with locked(directory):
+        yield
+
+
+@contextmanager
+def as_it_was_started(path: Path) -> Iterator[dict[str, Any]]:
+    """The options in a study's or a sweep's record, in the folder that their paths start from."""
+    record, directory = read_record(path), path.parent.absolute()
+    if objects := [name for name, value in record["options"].items() if holds_object(value)]:
+        raise UserError(
+            f"It was given Python objects as {', '.join(objects)}. Run its script again."
+        )
+    folder = Path(record["working_directory"])
+    with chdir(folder if folder.is_dir() else "."), importing_from(Path.cwd()):
+        yield record["options"] | {"output_dir": directory}

@@ -1,0 +1,60 @@
+"""Choosing a sweep's next values with Optuna."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from sequoia_like.core.search import Space
+
+# Drawn at random, before the sampler has anything to go by.
+_RANDOM_TRIALS = 8
+
+
+@dataclass(frozen=True)
+class Dimension:
+    space: Space
+    is_whole: bool
+
+    def distribution(self) -> Any:
+        from optuna import distributions
+
+        space: Any = self.space
+        if space.choices is not None:
+            # Optuna takes no lists as choices, such as layer widths.
+            return distributions.CategoricalDistribution(range(len(space.choices)))
+        if self.is_whole:
+            return distributions.IntDistribution(int(space.low), int(space.high), space.log)
+        return distributions.FloatDistribution(space.low, space.high, space.log)
+
+    def value(self, draw: Any) -> Any:
+        return draw if self.space.choices is None else self.space.choices[draw]
+
+
+def suggest_draws(
+    dimensions: Mapping[str, Dimension],
+    history: Sequence[tuple[Mapping[str, Any], float | None]],
+    lower_is_better: bool,
+    count: int,
+) -> list[dict[str, Any]]:
+    """They follow from the history alone, so a resumed sweep goes on as it would have."""
+    import optuna
+
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=len(history))
+        study = optuna.create_study(direction="minimize", sampler=sampler)
+        distributions = {name: each.distribution() for name, each in dimensions.items()}
+        for draws, score in history:
+            if draws:
+                # Left out, the values at which training diverges would be tried again and again.
+                cost = inf if score is None else score if lower_is_better else -score
+                study.add_trial(
+                    optuna.trial.create_trial(
+                        params=dict(draws), distributions=distributions, value=cost
+                    )
+                )
+        return [study.ask(distributions).params for _ in range(count)]
+    finally:
+        optuna.logging.set_verbosity(verbosity)

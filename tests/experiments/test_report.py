@@ -1,0 +1,202 @@
+import csv
+import io
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+from scipy import stats
+
+from sequoia_like import Results, UserError
+from sequoia_like.core.transfer import CurvePoint
+from sequoia_like.experiments import Report
+from sequoia_like.experiments.report.curves import curve_of
+from sequoia_like.experiments.report.estimates import estimate, interquartile_mean, mean
+from sequoia_like.main import main
+
+AWKWARD = '=1+<script>"a"</script> | *b* _c_ [d](e) &amp; 50% $x^2$ \\input{f} -- `g`'
+
+
+def made(method="er", seed=0, score=0.5, name="accuracy", **fields):
+    usual = {
+        "setting": "incremental_sl",
+        "transfer_matrix": [[1, 0], [score, score]],
+        "initial_scores": [0, 0],
+        "seconds": {"train": 1.0, "eval": 0.5},
+    }
+    return Results(
+        method=method,
+        seed=seed,
+        objective_name=name,
+        lower_is_better=name == "mse",
+        **usual | fields,
+    )
+
+
+def store(folder, *runs):
+    for results in runs:
+        own = folder / str(len(list(folder.iterdir())))
+        own.mkdir()
+        (own / "results.json").write_text(json.dumps(results.to_dict()))
+    return Report.load(folder)
+
+
+def seeds(method, scores, first=0, **fields):
+    return [made(method, seed, score, **fields) for seed, score in enumerate(scores, first)]
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+@pytest.mark.parametrize("count", range(1, 12))
+def test_the_interquartile_mean_is_scipys(count):
+    values = np.random.default_rng(count).normal(size=(3, count))
+    assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25, axis=1))
+
+
+def test_with_many_seeds_the_interval_is_students():
+    values = np.random.default_rng(0).normal(size=100)
+    own = estimate(mean, values)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert (own.low, own.high) == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("statistic", [mean, interquartile_mean])
+def test_intervals_of_five_seeds_cover_the_truth(statistic):
+    samples = np.random.default_rng(0).normal(size=(400, 5))
+    intervals = [estimate(statistic, values) for values in samples]
+    assert 0.89 < np.mean([each.low < 0 < each.high for each in intervals]) < 0.98
+
+
+def test_ranks_and_differences_by_hand(tmp_path):
+    spread = np.array([0.1, 0.3, 0.5, 0.7])
+    # The seeds differ far more than the methods, and only seeds 1 to 3 are shared.
+    report = store(tmp_path, *seeds("a", spread + 0.02), *seeds("b", spread[1:], first=1))
+    b, a = report.to_dataframe().itertuples()
+    assert (b.method, b.rank, a.rank, a.paired_seeds, a.seconds) == ("b", 1, 2, 3, 1.5)
+    assert (b.objective, a.objective, a.forgetting) == pytest.approx((0.5, 0.42, 0.58))
+    assert (a.difference, a.difference_low, a.difference_high) == pytest.approx((0.02,) * 3)
+    assert a.objective_low < 0.2 and np.isnan(b.difference)
+    assert "+0.020 [+0.020, +0.020] (3 paired)" in report.to_markdown()
+    other = Report.load(tmp_path, versus="a").to_dataframe()
+    assert other.difference[0] == pytest.approx(-0.02)
+
+
+def test_lower_error_ranks_first_and_equals_share_a_rank(tmp_path):
+    runs = [made(name, score=x, name="mse") for name, x in (("a", 3e3), ("b", 2e3), ("c", 2e3))]
+    table = store(tmp_path, *runs).to_dataframe()
+    assert list(zip(table.method, table["rank"], strict=True)) == [("b", 1), ("c", 1), ("a", 3)]
+
+
+def test_rl_has_the_interquartile_mean(tmp_path):
+    runs = seeds("ppo", [0, 100, 200, 300, 9000], name="episode_return", setting="incremental_rl")
+    assert store(tmp_path, *runs).to_dataframe().objective[0] == 200
+
+
+def test_one_seed_shows_no_interval(tmp_path):
+    report = store(tmp_path, made("a"), made("b", score=0.4))
+    assert report.to_dataframe().filter(regex="_(low|high)$").isna().all(axis=None)
+    for text in (report.to_markdown(), report.to_latex(), report.summary(), report.to_html()):
+        assert "0.400" in text and not re.search(r"\d \[|\[\d", text)
+
+
+def test_only_seeds_of_one_experiment_are_pooled(tmp_path):
+    def run(seed, size=5, evaluated_on="test", **config):
+        config |= {"er": {"buffer_size": size}, "seed": seed}
+        return made(seed=seed, config={"dataset": "digits"} | config, evaluated_on=evaluated_on)
+
+    runs = [run(0), run(0), run(1, threads=4), run(2, size=9), run(3, dataset="mnist")]
+    table = store(tmp_path, *runs, run(4, evaluated_on="validation")).to_dataframe()
+    assert sorted(zip(table.problem, table.method, table.seeds, strict=True)) == [
+        ("incremental_sl on digits", "er (er.buffer_size=5)", 2),
+        ("incremental_sl on digits", "er (er.buffer_size=9)", 1),
+        ("incremental_sl on digits, validation data", "er", 1),
+        ("incremental_sl on mnist", "er", 1),
+    ]
+
+
+def test_two_results_for_one_seed_are_refused(tmp_path):
+    with pytest.raises(UserError, match="same options and seed"):
+        store(tmp_path, made(score=0.1), made(score=0.9))
+
+
+def test_damaged_and_unfinished_runs_are_named(tmp_path):
+    store(tmp_path, *seeds("er", [0.1, 0.2]))
+    (tmp_path / "1/results.json").write_text('{"format": 1, "sett')
+    (tmp_path / "begun").mkdir()
+    (tmp_path / "begun/run.json").write_text("{}")
+    with pytest.warns(match="Cannot read results"):
+        summary = Report.load(tmp_path).summary()
+    assert "Left out 1: Cannot read" in summary and "Left out begun" in summary
+
+
+def test_the_formats_hold_the_same_table(tmp_path):
+    report = store(tmp_path, *seeds("a", [0.25, 0.5, 1]), *seeds("b", [0.2, 0.3, 0.4]))
+    stored = pd.read_csv(io.StringIO(report.to_csv()))
+    pd.testing.assert_frame_equal(stored, report.to_dataframe())
+    for text in (report.to_markdown(), report.to_latex(), "".join(Page(report.to_html()).texts)):
+        assert "0.583 [0.250, 1.000]" in text
+
+
+def test_names_stay_text(tmp_path):
+    config = {"dataset": "<b>x.csv", "note": "</pre><script>"}
+    report = store(tmp_path, made(AWKWARD, config=config), made("b", score=0.1, config=config))
+    page = Page(report.to_html())
+    assert AWKWARD in page.texts and "script" not in page.tags
+    assert "incremental_sl on <b>x.csv" in page.texts
+    markdown = Page(MarkdownIt().enable("table").render(report.to_markdown()))
+    assert AWKWARD in markdown.texts
+    assert markdown.tags == {"h2", "p", "table", "thead", "tbody", "tr", "th", "td"}
+    assert next(csv.DictReader(io.StringIO(report.to_csv())))["method"] == f"'{AWKWARD}"
+    assert (
+        r"\_c\_ [d](e) \&amp; 50\% \$x\textasciicircum{}2\$ \textbackslash{}input\{f\} -{}-"
+        in report.to_latex()
+    )
+    assert AWKWARD in report.summary()
+
+
+@pytest.mark.parametrize("tasks", [1, 3, 40])
+def test_the_page_refers_to_nothing_outside(tasks, tmp_path):
+    fields = {"transfer_matrix": np.zeros((tasks, tasks)), "initial_scores": np.zeros(tasks)}
+    runs = [made(f"m{number}", name="mse", **fields) for number in range(12)]
+    html = store(tmp_path, *runs).to_html()
+    page = Page(html)
+    assert ("img" in page.tags) == (tasks == 40) and "nan" not in html
+    assert all(link.startswith(("#", "data:")) for link in page.links) and "url(" not in html
+
+
+def test_curves_by_hand():
+    curve = [CurvePoint(5, 0, [0.6, 0.2]), CurvePoint(15, 1, [0.8, 0.4])]
+    results = made(score=0.7, curve=curve, row_steps=[10, 30])
+    places, begun = curve_of(results, seen_only=True)
+    assert places.tolist() == [0, 0.5, 1, 1.25, 2]
+    assert begun == pytest.approx([0, 0.6, 1, 0.6, 0.7])
+    assert curve_of(results, seen_only=False)[1] == pytest.approx([0, 0.4, 0.5, 0.6, 0.7])
+
+
+def test_the_command(tmp_path, capsys):
+    assert main(["report", str(tmp_path)]) == 2 and "no finished run" in capsys.readouterr().err
+    store(tmp_path, made("replay"))
+    assert main(["report", str(tmp_path), "--versus", "replai"]) == 2
+    assert "Did you mean 'replay'" in capsys.readouterr().err
+    assert main(["report", str(tmp_path), "--output_dir", str(tmp_path / "paper")]) == 0
+    assert len(list(tmp_path.glob("paper/report.*"))) == 4
+
+
+def test_a_large_error_leaves_the_small_ones_their_digits(tmp_path):
+    runs = [made(name, score=x, name="mse") for name, x in (("a", 0.012), ("b", 4000))]
+    assert "0.01200" in store(tmp_path, *runs).to_markdown()
