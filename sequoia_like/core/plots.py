@@ -18,15 +18,16 @@ if TYPE_CHECKING:
 _MOST_LABELLED = 10
 
 
-def _titled(results: Results) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(7.5, 4.5), layout="constrained")
-    axes = figure.subplots()
+def _titled(results: Results, left: float, right: float) -> tuple[Figure, Axes]:
+    # A layout engine would draw each figure twice, and every run of a study makes them.
+    figure = Figure(figsize=(7.5, 4.5))
+    axes = figure.add_axes((left, 0.12, right - left, 0.8))
     axes.set_title(f"{results.method} on {results.setting}", parse_math=False)
     return figure, axes
 
 
 def plot_transfer_matrix(results: Results) -> Figure:
-    figure, axes = _titled(results)
+    figure, axes = _titled(results, 0.16, 0.98)
     matrix = results.transfer_matrix
     low, high = (0, 1) if results.objective_name == "accuracy" else (None, None)
     colours = "viridis_r" if results.lower_is_better else "viridis"
@@ -47,7 +48,7 @@ def plot_transfer_matrix(results: Results) -> Figure:
 
 def plot_scores(results: Results) -> Figure:
     """Each task's score in the course of training, with a line at the end of each visit."""
-    figure, axes = _titled(results)
+    figure, axes = _titled(results, 0.13, 0.84)
     row_steps = results.row_steps or list(range(1, len(results.transfer_matrix) + 1))
     points = [(0, results.initial_scores), *zip(row_steps, results.transfer_matrix, strict=True)]
     points += [(point.step, np.asarray(point.scores)) for point in results.curve]
@@ -61,5 +62,5 @@ def plot_scores(results: Results) -> Figure:
     axes.plot(steps, scores.mean(axis=1), color="black", linewidth=2, label="mean")
     axes.set_xlabel("steps" if results.row_steps else "tasks trained")
     axes.set_ylabel(f"{results.evaluated_on} {results.objective_name}")
-    figure.legend(loc="outside right center")
+    figure.legend(loc="center right")
     return figure

@@ -17,7 +17,7 @@ from sequoia_like.methods.driver.feeds import Feed, Portion
 from sequoia_like.methods.driver.learner import Progress
 from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.rows import Rows
-from sequoia_like.methods.driver.trainer import run_trainer
+from sequoia_like.methods.driver.trainer import has_users_callbacks, run_trainer
 from sequoia_like.methods.driver.validation import BestWeights
 
 
@@ -160,7 +160,9 @@ class Fitting(Stateful):
 
     def _log_values(self, values: dict[str, float], updates: int) -> None:
         self.log(values | {"updates": updates})
+        # This is slow, and only callbacks read it.
+        if has_users_callbacks(self.trainer):
+            self.updater.learner.log_dict(values, logger=False, batch_size=1)
         # Lightning's own step count starts again with each task, so its loggers are told directly.
-        self.updater.learner.log_dict(values, logger=False, batch_size=1)
         for logger in self.trainer.loggers:
             logger.log_metrics(values, step=updates)

@@ -153,6 +153,10 @@ class TrainerFactory:
             return Trainer(max_epochs=-1, callbacks=[_KeepSigterm(), *callbacks], **options)
 
 
+def has_users_callbacks(trainer: Any) -> bool:
+    return not all(isinstance(callback, _KeepSigterm) for callback in trainer.callbacks)
+
+
 def _forget_best_score(callback: Callback) -> None:
     """A score from another task, or another run, is nothing to compare with."""
     if isinstance(callback, EarlyStopping):
