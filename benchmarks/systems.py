@@ -25,7 +25,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 HELD_OUT = Config(seed=2000, progress=False)
 TWO_TASKS = (
     "--preset dreamer_pendulum --setting discrete_task_agnostic_rl --nb_tasks 2 --shift permute "
-    "--train_steps_per_task 12000 --buffer_size 6000 --lr_schedule constant --buffer"
+    "--train_steps_per_task 8000 --buffer_size 4000 --lr_schedule constant --buffer"
 )
 HIRO = [
     ("`hiro`", "--preset hiro_maze"),

@@ -5,6 +5,7 @@ dataset:
   # After another room, PPO learns to stand still in this one.
   - minigrid:MiniGrid-LavaGapS5-v0
   - minigrid:MiniGrid-Empty-Random-5x5-v0
+  # These steps are too few to master this one after the others.
   - minigrid:MiniGrid-DoorKey-5x5-v0
 wrappers: ["minigrid.wrappers:ImgObsWrapper"]
 train_steps_per_task: 60000

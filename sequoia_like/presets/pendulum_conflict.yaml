@@ -17,4 +17,5 @@ methods:
     tau: 0.02
     # With ReLU, units that were dead in a task have no Fisher, and come alive to spoil it.
     activation: elu
+  sac+ewc:
     ewc: {coefficient: 10000}

@@ -23,18 +23,25 @@ CHECKPOINTS = "checkpoints"
 IMAGES = "images"
 
 
-def read_manifest(directory: Path) -> dict[str, Any]:
+def read_record(path: Path, known_format: int) -> dict[str, Any]:
+    """A JSON file with a format number. Empty if there is none."""
     try:
-        manifest = json.loads((directory / MANIFEST).read_bytes())
-    except FileNotFoundError:
-        raise UserError(f"{directory} holds no run: it has no {MANIFEST}.") from None
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
     except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {directory / MANIFEST}: {error}.") from error
-    if manifest.get("format") != FORMAT:
+        raise UserError(f"Cannot read {path}: {error}.") from error
+    if record.get("format") != known_format:
         raise UserError(
-            f"{directory} has format {manifest.get('format')}, and this version reads {FORMAT}."
+            f"{path} has format {record.get('format')}, and this version reads {known_format}."
         )
-    return manifest
+    return record
+
+
+def read_manifest(directory: Path) -> dict[str, Any]:
+    if manifest := read_record(directory / MANIFEST, FORMAT):
+        return manifest
+    raise UserError(f"{directory} holds no run: it has no {MANIFEST}.")
 
 
 def is_finished(directory: Path) -> bool:

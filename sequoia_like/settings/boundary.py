@@ -160,6 +160,8 @@ class Gate(Stateful):
     def step(self, lanes: slice, actions: Any) -> Rewards:
         count = lanes.stop - lanes.start
         self.take_back(count)
+        # Other handles may have reached a boundary since these steps were promised.
+        self.before_request(False)
         return self.lanes.respond_in(lanes, checked_actions(actions, count, self._action_space))
 
     def raise_failure(self) -> None:

@@ -10,6 +10,7 @@ from sequoia_like.core.errors import UserError
 from sequoia_like.core.files import atomic_write
 from sequoia_like.core.options import importing_from
 from sequoia_like.core.plain import holds_object, to_plain
+from sequoia_like.runs import directory as run_directory
 from sequoia_like.runs.directory import MANIFEST, locked
 
 FORMAT = 1
@@ -28,18 +29,7 @@ def write_record(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """Empty if there is none."""
-    try:
-        record = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {path}: {error}.") from error
-    if record.get("format") != FORMAT:
-        raise UserError(
-            f"{path} has format {record.get('format')}, and this version reads {FORMAT}."
-        )
-    return record
+    return run_directory.read_record(path, FORMAT)
 
 
 def refuse_other_kinds(directory: Path, own: str) -> None:

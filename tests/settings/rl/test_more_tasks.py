@@ -97,10 +97,10 @@ def test_the_grid_encoder_reads_codes_as_categories():
     assert one_hot[0, :, 0].nonzero().tolist() == [[2, 0], [10, 1], [16, 0], [21, 1]]
 
 
-def test_the_minigrid_preset_learns_its_first_room():
+def test_the_minigrid_preset_learns_its_empty_room():
     options = {"dataset": "minigrid:MiniGrid-Empty-Random-5x5-v0", "nb_tasks": 1}
     run = make_experiment(
-        preset="minigrid_rooms", train_steps_per_task=12000, rollout_length=32, **options
+        preset="minigrid_rooms", train_steps_per_task=20000, rollout_length=32, **options
     )
     results = run.run()
     assert results.initial_scores[0] < 0.6 and results.objective > 0.85

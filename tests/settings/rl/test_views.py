@@ -1,5 +1,6 @@
 """`as_gymnasium` and `split`."""
 
+import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -57,6 +58,17 @@ def test_the_view_plays_the_whole_budget_and_schedule(setting_class):
     else:
         assert tags == [0] * 120 + [1] * 120 and set(labels) == {None}
         assert results.row_steps == [120, 240] and results.online == 240 / 64
+
+
+def test_a_handle_that_was_overtaken_takes_no_step_past_a_boundary_before_the_evaluation():
+    def fit(env, _):
+        slow, quick = env.split(2)
+        next(iter(slow))
+        for _ in itertools.islice(quick, 60):
+            quick.send(torch.zeros(2))
+        slow.send(torch.zeros(2))
+
+    assert DiscreteTaskAgnosticRLSetting(**SWITCHING).apply(with_fit(fit)).row_steps == [120, 122]
 
 
 def test_handles_share_the_budget_and_show_no_more_than_the_environment():
