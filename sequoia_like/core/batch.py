@@ -1,5 +1,6 @@
 """Batches: frozen dataclasses of tensors, batch dimension first."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,22 +13,33 @@ Inputs = Tensor | dict[str, Tensor]
 
 def map_tensors(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply `function` to corresponding tensors of batches or dicts that have one structure."""
-    if tree is None:
-        return None
-    if isinstance(tree, Tensor):
-        return function(tree, *others)
-    if isinstance(tree, dict):
-        return {
-            key: map_tensors(function, value, *[other[key] for other in others])
-            for key, value in tree.items()
-        }
     if isinstance(tree, Batch):
-        return type(tree)(**map_tensors(function, vars(tree), *map(vars, others)))
-    return function(tree, *others)
+        # A frozen dataclass's constructor would take longer than most of the functions.
+        mapped = object.__new__(type(tree))
+        vars(mapped).update(_map_values(function, vars(tree), [*map(vars, others)]))
+        return mapped
+    if isinstance(tree, dict):
+        return _map_values(function, tree, others)
+    return None if tree is None else function(tree, *others)
+
+
+def _map_values(function: Callable[..., Any], values: dict, others: Sequence[dict]) -> dict:
+    mapped = dict(values)
+    for key, value in values.items():
+        if value is not None:
+            rest = [other[key] for other in others] if others else ()
+            is_leaf = type(value) is Tensor
+            mapped[key] = function(value, *rest) if is_leaf else map_tensors(function, value, *rest)
+    return mapped
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """For small tensors, where this is several times quicker than `isfinite`."""
+    return math.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())
 
 
 def tensors_of(tree: Any) -> Iterator[Tensor]:
-    if isinstance(tree, dict | Batch):
+    if isinstance(tree, (dict, Batch)):
         for value in (tree if isinstance(tree, dict) else vars(tree)).values():
             yield from tensors_of(value)
     elif tree is not None:
@@ -40,7 +52,10 @@ class Batch:
 
     @property
     def batch_size(self) -> int:
-        return next(tensors_of(self)).shape[0]
+        first = next(iter(vars(self).values()))
+        if isinstance(first, Batch):
+            return first.batch_size
+        return (first if isinstance(first, Tensor) else next(tensors_of(self))).shape[0]
 
     @property
     def nbytes(self) -> int:
@@ -50,6 +65,12 @@ class Batch:
         """Select rows. An integer gives a batch of one."""
         rows = [index] if isinstance(index, int) else index
         return self.map(lambda tensor: tensor[rows])
+
+    def take(self, rows: Tensor) -> Self:
+        """Select rows by their numbers, from 0: quicker than indexing where rows are wide."""
+        return self.map(
+            lambda tensor: tensor.index_select(0, rows if tensor.is_cpu else rows.to(tensor.device))
+        )
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         return map_tensors(function, self)

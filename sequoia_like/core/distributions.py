@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -59,10 +60,11 @@ class Categorical(Distribution):
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         # The Gumbel-max trick: unlike torch.multinomial, it does not check its input at each step.
         noise = torch.empty(self.logits.shape).exponential_(generator=generator)
-        return (self.logits.detach().cpu() - noise.log_()).argmax(-1)
+        scores = self.logits.float().numpy(force=True) - np.log(noise.numpy())
+        return torch.as_tensor(scores.argmax(-1))
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        return self.logits.log_softmax(-1).gather(-1, actions[..., None])[..., 0]
+        return self.logits.log_softmax(-1).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
 
     def entropy(self) -> Tensor:
         log_p = self.logits.log_softmax(-1)

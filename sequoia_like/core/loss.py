@@ -36,13 +36,18 @@ class Loss:
     ) -> None:
         self.name = name
         self.losses: dict[str, Loss] = dict(losses or {})
-        self.loss: Any = sum(part.loss for part in self.losses.values()) if loss is None else loss
-        if isinstance(metrics, Metrics):
+        if loss is None:
+            # Starting from 0 would add an operation to the graph.
+            first, *others = [part.loss for part in self.losses.values()] or [0]
+            loss = sum(others, first)
+        self.loss: Any = loss
+        if metrics is not None and isinstance(metrics, Metrics):
             metrics = {metrics.name: metrics}
-        self.metrics: dict[str, Metrics] = {
-            key: value if isinstance(value, Metrics) else MeanMetric(_detached(value), 1)
-            for key, value in (metrics or {}).items()
-        }
+        self.metrics: dict[str, Metrics] = {}
+        for key, value in metrics.items() if metrics else ():
+            self.metrics[key] = (
+                value if isinstance(value, Metrics) else MeanMetric(_detached(value), 1)
+            )
 
     @classmethod
     def of_terms(cls, name: str, terms: Mapping[str, Tensor]) -> "Loss":

@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box, Discrete, Space
 from torch import Tensor
 
-from sequoia_like.core.batch import Actions
+from sequoia_like.core.batch import Actions, is_finite
 from sequoia_like.core.errors import ProtocolError, TrainingDiverged
 
 
@@ -17,9 +17,9 @@ def checked_actions(answer: Any, rows: int, space: Space[Any]) -> Tensor:
     values = answer.y_pred if isinstance(answer, Actions) else answer
     if values is None:
         raise ProtocolError("The method gave None in place of actions.")
-    actions = (
-        values.detach().cpu() if isinstance(values, Tensor) else torch.tensor(np.asarray(values))
-    )
+    actions = values if isinstance(values, Tensor) else torch.tensor(np.asarray(values))
+    if actions.requires_grad or not actions.is_cpu:
+        actions = actions.detach().cpu()
     shape = (rows, *(space.shape or ()))
     if actions.shape != shape:
         if actions.numel() != math.prod(shape) or (rows > 1 and len(actions) != rows):
@@ -29,7 +29,7 @@ def checked_actions(answer: Any, rows: int, space: Space[Any]) -> Tensor:
                 f"but the method gave {tuple(actions.shape)}.{hint}"
             )
         actions = actions.reshape(shape)
-    if actions.is_floating_point() and not actions.isfinite().all():
+    if actions.is_floating_point() and not is_finite(actions):
         raise TrainingDiverged("The method gave actions that are NaN or infinite.")
     if isinstance(space, Box):
         return actions.float()
@@ -37,9 +37,9 @@ def checked_actions(answer: Any, rows: int, space: Space[Any]) -> Tensor:
     if actions.is_floating_point() and not torch.equal(whole.to(actions.dtype), actions):
         raise ProtocolError(f"Actions in {space} are whole numbers, but the method gave fractions.")
     if isinstance(space, Discrete):
-        array = whole.numpy()
-        if array.min() < 0 or array.max() >= space.n:
+        listed = whole.tolist()
+        if min(listed) < 0 or max(listed) >= space.n:
             raise ProtocolError(
-                f"The method gave actions from {array.min()} to {array.max()}, outside {space}."
+                f"The method gave actions from {min(listed)} to {max(listed)}, outside {space}."
             )
     return whole

@@ -22,6 +22,8 @@ _FILES = (".yaml", ".yml", ".json")
 # The run's options that a method may have for itself.
 _HARDWARE = ("device", "threads")
 _LONGEST_FOLDER_NAME = 80
+# Control characters, line separators and lone surrogates.
+_BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def folder_name(name: str) -> str:
@@ -54,7 +56,7 @@ class Entry:
             )
         method = method_name(method)
         name = options.pop("name", method)
-        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        if not isinstance(name, str) or not name.strip() or _BREAKS_A_LINE.search(name):
             raise UserError(f"A method's name must be one line of text, not {name!r}. Quote it.")
         refuse_single_run_options(options)
         return cls(name, method, options, tuned)

@@ -61,6 +61,10 @@ class DDPGHead(OffPolicyHead):
         noise = torch.randn(policy.mean.shape, generator=generator)
         return (policy.mean + self.hparams.exploration_noise * noise).clamp(-1, 1)
 
+    @property
+    def critic_reads_encoder(self) -> bool:
+        return False
+
     def smoothed(self, actions: Tensor) -> Tensor:
         return actions
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sequoia_like.core import ranks
-from sequoia_like.core.batch import ForwardPass, Inputs, Observations, Rewards, map_tensors
+from sequoia_like.core.batch import Actions, ForwardPass, Inputs, Observations, Rewards, map_tensors
 from sequoia_like.core.distributions import Distribution
 from sequoia_like.core.loss import Loss
 from sequoia_like.methods.baseline.heads.base import OutputHead
@@ -49,6 +49,16 @@ class BaselineModel(Learner):
             return self(observations)
         return self._forward(observations, partial(ranks.in_shards, self._represent))
 
+    def forward_for_loss(self, observations: Observations) -> ForwardPass:
+        if self.focus != "critic" or self.heads[0].critic_reads_encoder:
+            return self.forward_in_shards(observations)
+        self.heads.mark_busy(observations)
+        nothing = self._no_representations(observations)
+        return ForwardPass(observations, nothing, Actions(nothing))
+
+    def _no_representations(self, observations: Observations) -> Tensor:
+        return torch.empty(observations.batch_size, 0, device=self.device)
+
     def forward(self, observations: Observations) -> ForwardPass:
         return self._forward(observations, self._represent)
 
@@ -63,7 +73,7 @@ class BaselineModel(Learner):
                 observations, seen = (replace(o, task_labels=tasks) for o in (observations, seen))
             elif self.training:
                 self.task_inference.record(self.heads.groups(observations), representations)
-        return ForwardPass(observations, representations, self.heads(seen, representations))
+        return ForwardPass(observations, representations, self.heads.forward(seen, representations))
 
     def represent(self, observations: Observations) -> Tensor:
         return self._represent(self.normalised(observations))
@@ -156,7 +166,10 @@ class BaselineModel(Learner):
             successors,
         )
         seen = self.normalised(both)
-        values = self.heads.values(seen, self._represent(seen))
+        represent = (
+            self._represent if self.heads[0].critic_reads_encoder else self._no_representations
+        )
+        values = self.heads.values(seen, represent(seen))
         values = values.float().cpu().view(2, *rollout.used.shape)
         return self.heads.targets(replace(rollout, values=values[0], next_values=values[1]))
 

@@ -1,5 +1,6 @@
 """Sending each row of a batch to its task's head, in SL and in RL."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -31,9 +32,9 @@ def select(batch: T, rows: Tensor | None) -> T:
 
 def by_task(groups: list[tuple[int, Tensor | None]], compute: Callable[..., T], *batches: Any) -> T:
     """`compute(task, *parts)` for each task's part of the batches, merged in the original order."""
+    if len(groups) == 1:
+        return compute(groups[0][0], *batches)
     outputs = [compute(task, *(select(batch, rows) for batch in batches)) for task, rows in groups]
-    if len(outputs) == 1:
-        return outputs[0]
     order = torch.cat([rows for _, rows in groups if rows is not None]).argsort()
     return map_tensors(lambda *parts: torch.cat(parts)[order], *outputs)
 
@@ -48,18 +49,21 @@ class MultiHead(nn.Module):
         self.heads = nn.ModuleList(heads)
         self.register_buffer("trained", torch.zeros(len(heads), dtype=torch.bool))
         self._busy: set[int] = set()
+        # Looking these up in the modules would take a share of each update.
+        self._heads = tuple(heads)
+        self._parameters_of_head: list[list[nn.Parameter]] = []
 
     def __len__(self) -> int:
-        return len(self.heads)
+        return len(self._heads)
 
     def __iter__(self) -> Iterator[OutputHead]:
-        return iter(self.heads)  # type: ignore[arg-type]
+        return iter(self._heads)
 
     def __getitem__(self, task: int) -> OutputHead:
-        return self.heads[task if len(self.heads) > 1 else 0]  # type: ignore[return-value]
+        return self._heads[task if len(self._heads) > 1 else 0]
 
     def groups(self, observations: Observations) -> list[tuple[int, Tensor | None]]:
-        if len(self.heads) == 1:
+        if len(self._heads) == 1:
             return [(0, None)]
         assert observations.task_labels is not None
         return task_groups(observations.task_labels)
@@ -68,15 +72,18 @@ class MultiHead(nn.Module):
         self, task: int, observations: Observations, representations: Tensor
     ) -> Prediction:
         if torch.is_grad_enabled():
-            self._busy.add(task if len(self.heads) > 1 else 0)
+            self._busy.add(task if len(self._heads) > 1 else 0)
         return self[task](observations, representations)
 
     def forward(self, observations: Observations, representations: Tensor) -> Prediction:
         return by_task(self.groups(observations), self.run_head, observations, representations)
 
+    def mark_busy(self, observations: Observations) -> None:
+        self._busy.update(task for task, _ in self.groups(observations))
+
     def observe(self, observations: Observations, rewards: Rewards) -> None:
         for task, rows in self.groups(observations):
-            self.trained[task] = True
+            self.trained[task].fill_(True)
             self[task].observe(select(rewards, rows))
 
     def get_loss(
@@ -107,7 +114,7 @@ class MultiHead(nn.Module):
     def targets(self, rollout: Rollout) -> Targets:
         """A step belongs to the task of its own observation, whatever the lane plays next."""
         labels = rollout.observations.task_labels
-        if len(self.heads) == 1 or labels is None:
+        if len(self._heads) == 1 or labels is None:
             return self[0].targets(rollout)
         merged = None
         for task in labels[rollout.used].unique().tolist():
@@ -119,12 +126,10 @@ class MultiHead(nn.Module):
 
     def take_idle_parameters(self) -> list[nn.Parameter]:
         busy, self._busy = self._busy, set()
-        return [
-            parameter
-            for task, head in enumerate(self)
-            if task not in busy
-            for parameter in head.parameters()
-        ]
+        if not self._parameters_of_head:
+            self._parameters_of_head = [list(head.parameters()) for head in self]
+        idle = (own for task, own in enumerate(self._parameters_of_head) if task not in busy)
+        return list(itertools.chain.from_iterable(idle))
 
 
 def own_rows(mask: Tensor) -> Callable[[Tensor, Tensor], Tensor]:

@@ -1,7 +1,7 @@
 """A bounded store of rows."""
 
 import sys
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -59,38 +59,48 @@ class ReplayBuffer(Stateful):
     def sample(self, count: int) -> Rows:
         """`count` different rows, or all of them if there are fewer."""
         if count * 32 > self._size:
-            return self.rows[torch.randperm(self._size, generator=self._generator)[:count]]
+            return self._take(torch.randperm(self._size, generator=self._generator)[:count])
         # Shuffling a large buffer at each step would cost more than the step.
         chosen: dict[int, None] = {}
         while missing := count - len(chosen):
             chosen |= dict.fromkeys(
                 torch.randint(self._size, (missing,), generator=self._generator).tolist()
             )
-        return self.rows[torch.tensor(list(chosen))]
+        return self._take(torch.tensor(list(chosen)))
 
     def draw(self, count: int) -> Rows:
         """`count` rows, with replacement."""
-        assert self._storage is not None
-        return self._storage[torch.randint(self._size, (count,), generator=self._generator)]
+        return self._take(torch.randint(self._size, (count,), generator=self._generator))
+
+    def _take(self, slots: Tensor) -> Rows:
+        if self._storage is None:
+            raise IndexError("The buffer is empty.")
+        return self._storage.take(slots)
 
     def add(self, rows: Rows) -> None:
-        place = {
+        choose_slots = {
             "reservoir": self._place_in_reservoir,
             "balanced": self._place_balanced,
             "latest": self._place_in_ring,
         }[self._policy]
         # Where two rows draw one slot, the later one wins, as if they had come one by one.
-        row_of_slot = place(rows)
+        row_of_slot = choose_slots(rows)
         self._seen += rows.batch_size
         if not row_of_slot:
             return
         self._size = max(self._size, max(row_of_slot) + 1)
         if self._storage is None or self._storage.batch_size < self._size:
             self._grow(rows)
-        slots, sources = torch.tensor(list(row_of_slot)), torch.tensor(list(row_of_slot.values()))
+        first = next(iter(row_of_slot))
+        place: Any = slice(first, first + rows.batch_size)
+        if row_of_slot != {first + row: row for row in range(rows.batch_size)}:
+            place, rows = (
+                torch.tensor([*row_of_slot]),
+                rows.take(torch.tensor([*row_of_slot.values()])),
+            )
 
         def write(stored: Tensor, new: Tensor) -> None:
-            stored[slots] = new.detach()[sources]
+            stored[place] = new.detach()
 
         map_tensors(write, self._storage, rows)
 

@@ -37,7 +37,7 @@ class EpisodeCounter(Stateful):
         ended = rewards.terminated.numpy() | rewards.truncated.numpy()
         self._returns += rewards.y.numpy()
         self._lengths += 1
-        if ended.any():
+        if any(ended.tolist()):
             new = ended & counted
             self._finished += EpisodeMetrics(
                 int(new.sum()), float(self._returns[new].sum()), int(self._lengths[new].sum())
@@ -107,7 +107,7 @@ class Collector(Feed):
                 self._drop_broken_episodes(observations)
             forward_pass = learner(observations if on_cpu else observations.to(learner.device))
             # A Normal's deviation can be a view of a parameter.
-            policy = distribution_of(forward_pass).map(lambda part: part.to("cpu", copy=True))
+            policy = distribution_of(forward_pass).map(Tensor.clone if on_cpu else Tensor.cpu)
             sample = self._explore(policy)
             rewards = self._env.send(learner.to_environment(sample))
             if learner.memory_size:

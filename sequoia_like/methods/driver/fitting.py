@@ -17,7 +17,7 @@ from sequoia_like.methods.driver.feeds import Feed, Portion
 from sequoia_like.methods.driver.learner import Progress
 from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.driver.rows import Rows
-from sequoia_like.methods.driver.trainer import has_users_callbacks, run_trainer
+from sequoia_like.methods.driver.trainer import has_hooks, has_users_callbacks, run_trainer
 from sequoia_like.methods.driver.validation import BestWeights
 
 
@@ -42,6 +42,8 @@ class Fitting(Stateful):
     def __post_init__(self) -> None:
         self.updater = self.routine.updater
         self._first_update = self.updater.updates
+        # If not, backward passes and optimiser steps are spared the way through Lightning.
+        self.is_hooked = has_hooks(self.trainer, self.updater.learner)
         # The episodes and steps since the last entry in the log.
         self._unlogged: dict[str, Metrics] = {}
         self._portions = self._validated_at = 0
@@ -60,10 +62,14 @@ class Fitting(Stateful):
         loop: Any = self.trainer.fit_loop
         length = self._epoch_length
         loop.epoch_progress.current.processed = 0 if length is None else self._portions // length
-        loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = self.updates
+        self._set_global_step()
         for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
             if own := state["callbacks"].get(callback.state_key):
                 callback.load_state_dict(own)
+
+    def _set_global_step(self) -> None:
+        steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+        steps.total.completed = self.updates
 
     @property
     def _epoch_length(self) -> int | None:
@@ -109,6 +115,7 @@ class Fitting(Stateful):
         portion, before = self.feed.next_portion(), self.updater.updates
         loss = None if portion is None else self._learn(portion)
         self._portions += 1
+        self._set_global_step()
         self._done = max(self.feed.done, self.updates / (self.max_updates or float("inf")))
         if self._done >= 1:
             self.trainer.should_stop = True

@@ -67,6 +67,10 @@ class Learner(LightningModule, ABC):
         """The same, with the work shared among the processes of a distributed run."""
         return self(observations)
 
+    def forward_for_loss(self, observations: Observations) -> ForwardPass:
+        """The same, for `get_loss` alone: it may leave out what the focus does not read."""
+        return self.forward_in_shards(observations)
+
     @abstractmethod
     def get_loss(self, forward_pass: ForwardPass, rows: Rows) -> Loss:
         """The learner's own loss, as a mean over rows."""

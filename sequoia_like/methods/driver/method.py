@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from gymnasium.spaces import Space
 
-from sequoia_like.core.batch import Actions, Observations, tensors_of
+from sequoia_like.core.batch import Actions, Observations, is_finite, tensors_of
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import NotApplicable, TrainingDiverged, UserError, warn
 from sequoia_like.core.loss import Loss
@@ -288,7 +288,7 @@ class DrivenMethod(Method, Stateful):
         forward_pass = self.model(observations)
         self._playing_memory.keep(forward_pass.representations)
         # The argmax of NaN is a class like any other, and would be scored.
-        if not all(tensor.isfinite().all() for tensor in tensors_of(forward_pass.actions)):
+        if not all(map(is_finite, tensors_of(forward_pass.actions))):
             raise TrainingDiverged("The model's outputs are NaN or infinite.")
         for strategy in self.strategies:
             if (actions := strategy.replace_prediction(forward_pass)) is not None:

@@ -1,5 +1,6 @@
 """A shuffled pass over a rollout's rows."""
 
+import itertools
 from collections.abc import Iterator
 
 import torch
@@ -18,11 +19,19 @@ def minibatches(
     """
     rows, count = portion.rows, portion.rows.batch_size
     length = sequence_length if has_memory(rows.observations.x) else 1
+    if length == 1:
+        shuffled = rows if count <= size else rows.take(torch.randperm(count, generator=generator))
+        parts = -(-count // size)
+        for start, stop in itertools.pairwise(
+            -(-count * part // parts) for part in range(parts + 1)
+        ):
+            yield shuffled if parts == 1 else shuffled[start:stop]
+        return
     runs = torch.randperm(-(-count // length), generator=generator)
     order = (runs[:, None] * length + torch.arange(length)).flatten()
     for part in order[order < count].tensor_split(-(-count // size)):
         continues = None
-        if length > 1 and portion.continues is not None:
+        if portion.continues is not None:
             continues = portion.continues[part] & (part % length > 0)
             continues[0] = False
-        yield as_sequences(rows[part], continues)
+        yield as_sequences(rows.take(part), continues)

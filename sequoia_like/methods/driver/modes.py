@@ -18,9 +18,12 @@ _BATCH_SIZE = 256
 def evaluating(*networks: nn.Module) -> Iterator[None]:
     """Unlike a closing `train()`, this leaves a frozen layer in the mode that it had."""
     # This runs at each step of an agent, where `eval` and a module's `setattr` are too slow.
-    changed = [
-        vars(module) for network in networks for module in network.modules() if module.training
-    ]
+    changed, modules = [], list(networks)
+    for module in modules:
+        if module is not None:
+            modules += module._modules.values()  # type: ignore[arg-type]
+            if module.training:
+                changed.append(vars(module))
     for attributes in changed:
         attributes["training"] = False
     try:
@@ -30,13 +33,18 @@ def evaluating(*networks: nn.Module) -> Iterator[None]:
             attributes["training"] = True
 
 
+def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    is_on = torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
+
+
 def layers_with_statistics(network: nn.Module) -> list[nn.Module]:
     return [layer for layer in network.modules() if getattr(layer, "track_running_stats", False)]
 
 
 def sparing_batch_norm(network: nn.Module, x: Inputs) -> AbstractContextManager[None]:
     """A pass can end with a single sample, from which batch norm can learn nothing."""
-    if len(next(tensors_of(x))) > 1:
+    if (x if isinstance(x, Tensor) else next(tensors_of(x))).shape[0] > 1:
         return nullcontext()
     return evaluating(*(layer for layer in network.modules() if isinstance(layer, _BatchNorm)))
 

@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import call_factory, look_up
 from sequoia_like.core.state import Stateful
+from sequoia_like.methods.driver import kernels
 from sequoia_like.methods.driver.options import OptimiserOptions
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
@@ -23,12 +24,19 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd_momentum": partial(torch.optim.SGD, momentum=0.9),
     "rmsprop": partial(torch.optim.RMSprop, alpha=0.99, eps=1e-5, foreach=True),
 }
+_ON_CPU = OPTIMIZERS | {
+    "adam": kernels.Adam,
+    "adamw": kernels.AdamW,
+    "rmsprop": partial(kernels.RMSprop, alpha=0.99, eps=1e-5, foreach=True),
+}
 # The factor on the learning rate, given the share of training that is done.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda done: 1.0,
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
 }
+# A moment that loses a tenth in each update takes over 150 to go from this to a denormal.
+_TINY = 1e-30
 _ARGUMENT_OF_OPTION = {"learning_rate": "lr", "weight_decay": "weight_decay"}
 
 
@@ -76,7 +84,8 @@ class Optimisation(Stateful):
         # A fused optimiser undoes loss scaling itself, too late for gradient edits and clipping.
         if options.optimizer in ("adam", "adamw") and not scales_loss:
             arguments["fused"] = True
-        factory = look_up("optimizer", options.optimizer, OPTIMIZERS)
+        on_cpu = not scales_loss and all(parameter.is_cpu for parameter in parameters)
+        factory = look_up("optimizer", options.optimizer, _ON_CPU if on_cpu else OPTIMIZERS)
         self.optimizer = call_factory("optimizer", factory, parameters, **arguments)
         if not isinstance(self.optimizer, torch.optim.Optimizer):
             raise UserError(f"optimizer must make a torch optimiser, not {self.optimizer!r}.")
@@ -119,6 +128,13 @@ class Optimisation(Stateful):
             if isinstance(moment, torch.Tensor) and moment.shape == parameter.shape:
                 moment.masked_fill_(where, 0)
 
+    def drop_tiny_moments(self) -> None:
+        """Those of dead units decay into denormals, and flushing reaches only one thread."""
+        if is_built_in(self._options.optimizer):
+            for state in self.optimizer.state.values():
+                for name in state.keys() & {"exp_avg", "momentum_buffer"}:
+                    torch.hardshrink(state[name], _TINY, out=state[name])
+
     def before_update(self, done: float) -> None:
         """`done` is the share of this fit that lies behind."""
         if self.scheduler is None and self._options.lr_schedule != "constant":
@@ -132,9 +148,16 @@ class Optimisation(Stateful):
         self.optimizer.zero_grad()
         loss.backward()
         if self._options.max_grad_norm is not None:
-            nn.utils.clip_grad_norm_(self._parameters, self._options.max_grad_norm, foreach=True)
-        self.optimizer.step()
+            kernels.clip_gradients(self._parameters, self._options.max_grad_norm)
+        self.step()
         self.after_update()
+
+    def step(self) -> None:
+        # A scheduler watches `step`.
+        if isinstance(self.optimizer, kernels.Direct) and self.scheduler is None:
+            self.optimizer.move()
+        else:
+            self.optimizer.step()
 
     def after_update(self) -> None:
         if self.scheduler is not None and not self.follows_validation:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from sequoia_like.core.batch import Actions, Batch, Observations, Rewards
@@ -53,12 +54,16 @@ class Rollout(Batch):
 
     def episode_starts(self) -> Tensor:
         """Marks the first used step of each episode."""
-        starts = self.used.clone()
-        starts[1:] &= self.ended[:-1] | ~self.used[:-1]
-        return starts
+        used = self.used.numpy()
+        starts = used.copy()
+        starts[1:] &= self.ended.numpy()[:-1] | ~used[:-1]
+        return torch.from_numpy(starts)
 
     def as_rows(self, targets: Rewards) -> tuple[Rows, Tensor]:
         """The used steps, lane by lane, and which of them follow the row before in an episode."""
-        lanes, times = self.used.T.nonzero(as_tuple=True)
-        rows = Rows(self.observations, targets, self.actions)[times, lanes]
-        return rows, ~self.episode_starts()[times, lanes]
+        lanes, times = self.used.numpy().T.nonzero()
+        continues = torch.from_numpy(~self.episode_starts().numpy()[times, lanes])
+        steps = Rows(self.observations, targets, self.actions)
+        if len(times) == self.used.numel():
+            return steps.map(lambda tensor: tensor.transpose(0, 1).flatten(0, 1)), continues
+        return steps[torch.from_numpy(times), torch.from_numpy(lanes)], continues

@@ -13,13 +13,18 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, ProgressBar
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.plugins import Precision
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.profilers import PassThroughProfiler
+from pytorch_lightning.strategies import SingleDeviceStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from sequoia_like.core import ranks
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import refuse_unknown
 from sequoia_like.methods.driver.ddp import PLACEMENT, ddp_arguments, processes_asked
+from sequoia_like.methods.driver.learner import Learner
 
 # Trainer arguments that would be ignored or would fight the driver, and what to use instead.
 _OWNED_BY_DRIVER = {
@@ -41,6 +46,10 @@ _OWNED_BY_DRIVER = {
     "limit_predict_batches": "the option eval_subset",
     "reload_dataloaders_every_n_epochs": "nothing: each epoch is reshuffled",
 }
+_UPDATE_HOOKS = (
+    *("manual_backward", "on_before_backward", "backward", "on_after_backward"),
+    "on_before_optimizer_step",
+)
 # Advice that does not apply to a Trainer that iterates a counter.
 _IDLE_WARNINGS = (
     r".*but have no `val_dataloader`",
@@ -155,6 +164,17 @@ class TrainerFactory:
 
 def has_users_callbacks(trainer: Any) -> bool:
     return not all(isinstance(callback, _KeepSigterm) for callback in trainer.callbacks)
+
+
+def has_hooks(trainer: Any, learner: Learner) -> bool:
+    """Whether anything of Lightning's acts on a backward pass or on an optimiser step."""
+    return (
+        has_users_callbacks(trainer)
+        or type(trainer.strategy) is not SingleDeviceStrategy
+        or type(trainer.precision_plugin) is not Precision
+        or not isinstance(trainer.profiler, PassThroughProfiler)
+        or any(is_overridden(hook, learner, Learner) for hook in _UPDATE_HOOKS)
+    )
 
 
 def _forget_best_score(callback: Callback) -> None:

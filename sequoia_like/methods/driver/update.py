@@ -1,5 +1,6 @@
 """One optimiser step, with every strategy's say in it."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +18,9 @@ from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.driver.augment import Augmentation
 from sequoia_like.methods.driver.diagnostics import Diagnostics
+from sequoia_like.methods.driver.kernels import clip_gradients
 from sequoia_like.methods.driver.learner import Learner
-from sequoia_like.methods.driver.modes import layers_with_statistics
+from sequoia_like.methods.driver.modes import layers_with_statistics, without_autocast
 from sequoia_like.methods.driver.optimisation import Optimisation
 from sequoia_like.methods.driver.options import DriverOptions
 from sequoia_like.methods.driver.rows import Rows
@@ -27,6 +29,7 @@ from sequoia_like.methods.driver.strategy import Step, Strategy
 OwnStep = Callable[[], Sequence[nn.Parameter]]
 # Reading the loss makes a GPU wait, so there it is read only now and then.
 _GPU_CHECK_INTERVAL = 50
+_TINY_MOMENTS_INTERVAL = 128
 
 
 def _drop_gradients(parameters: Sequence[nn.Parameter]) -> None:
@@ -36,7 +39,7 @@ def _drop_gradients(parameters: Sequence[nn.Parameter]) -> None:
 
 def check_finite(loss: Loss, updates: int, device: torch.device) -> None:
     """`updates` have been made before this one."""
-    if (device.type != "cpu" and updates % _GPU_CHECK_INTERVAL) or torch.isfinite(loss.loss):
+    if (device.type != "cpu" and updates % _GPU_CHECK_INTERVAL) or math.isfinite(loss.loss.item()):
         return
     bad = [
         key
@@ -130,21 +133,15 @@ class Updater(Stateful):
         _drop_gradients(self._parameters)
         self.learner.take_idle_parameters()
         self.learner.observe(rows)
-        total, start = Loss("train"), 0
-        steps: list[Step] = []
-        for size in sizes or [rows.batch_size]:
-            part = rows[start : start + size] if sizes else rows
-            step, loss = self._step_and_loss(part, is_new, computed)
-            loss *= size / rows.batch_size
+        if sizes:
+            self._step, total = self._backward_in_parts(rows, sizes, is_new, computed)
+        else:
+            self._step, loss = self._step_and_loss(rows, is_new, computed)
             self._backward(loss.loss)
-            total = total + loss.detach() if steps else loss.detach()
-            steps.append(step)
-            start += size
+            total = loss.detach()
         check_finite(total, self.updates, self._device)
-        forward_pass = ForwardPass.cat([step.forward_pass for step in steps])
-        self._step = replace(steps[-1], rows=rows, forward_pass=forward_pass) if sizes else steps[0]
         # Mixed precision is for forward passes, not for what strategies compute from them.
-        with torch.autocast(self._device.type, enabled=False):
+        with without_autocast(self._device):
             self._step_optimiser()
             # Strategies tell by a gradient that a parameter has been trained.
             while self._withheld:
@@ -152,6 +149,8 @@ class Updater(Stateful):
                 parameter.grad = gradient
             self.updates += 1
             self.optimisation.after_update()
+            if self.updates % _TINY_MOMENTS_INTERVAL == 0:
+                self.optimisation.drop_tiny_moments()
             for strategy in self.strategies:
                 strategy.after_step(self._step)
         self._step = None
@@ -159,19 +158,36 @@ class Updater(Stateful):
             self._diagnosing.after_update(rows)
         return total
 
-    def _backward(self, loss: Tensor) -> None:
+    def _backward_in_parts(
+        self, rows: Rows, sizes: Sequence[int], is_new: bool, computed: Computed | None
+    ) -> tuple[Step, Loss]:
+        steps, losses = [], []
+        for stop, size in zip(itertools.accumulate(sizes), sizes, strict=True):
+            step, loss = self._step_and_loss(rows[stop - size : stop], is_new, computed)
+            loss *= size / rows.batch_size
+            self._backward(loss.loss)
+            steps.append(step)
+            losses.append(loss.detach())
+        forward_pass = ForwardPass.cat([step.forward_pass for step in steps])
+        return replace(steps[-1], rows=rows, forward_pass=forward_pass), sum(losses[1:], losses[0])
+
+    @property
+    def _goes_through_lightning(self) -> bool:
         # A learner that is part of another, as HIRO's worker is, has no Trainer of its own.
-        if self.learner.fitting is None:
-            loss.backward()
-        else:
+        return self.learner.fitting is not None and self.learner.fitting.is_hooked
+
+    def _backward(self, loss: Tensor) -> None:
+        if self._goes_through_lightning:
             self.learner.manual_backward(loss)
+        else:
+            loss.backward()
 
     def _step_optimiser(self) -> None:
-        if self.learner.fitting is None:
-            self.finish_gradients()
-            self.optimisation.optimizer.step()
-        else:
+        if self._goes_through_lightning:
             self.learner.optimizers().step()  # type: ignore[union-attr]
+        else:
+            self.finish_gradients()
+            self.optimisation.step()
 
     def loss_on(self, rows: Rows) -> Loss:
         """The total that `update` would minimise. Calls in a row draw the same rows and noise."""
@@ -185,7 +201,8 @@ class Updater(Stateful):
         return self.learner(self._augmented(observations))
 
     def _augmented(self, observations: Observations) -> Observations:
-        return replace(observations, x=self._augment(observations.x))
+        x = self._augment(observations.x)
+        return observations if x is observations.x else replace(observations, x=x)
 
     def _step_and_loss(
         self, rows: Rows, is_new: bool, computed: Computed | None = None
@@ -195,7 +212,8 @@ class Updater(Stateful):
         observations = Observations.cat(
             [rows.observations, *(extra.rows.observations for extra in added)]
         )
-        whole = learner.forward_in_shards(self._augmented(observations))
+        forward = learner.forward_in_shards if strategies else learner.forward_for_loss
+        whole = forward(self._augmented(observations))
         passes, start = {}, rows.batch_size
         for extra in added:
             if extra.name in passes:
@@ -244,4 +262,4 @@ class Updater(Stateful):
             self._withheld = {parameter: parameter.grad for parameter in self._own_step()}
             _drop_gradients(list(self._withheld))
         if self._max_grad_norm is not None:
-            nn.utils.clip_grad_norm_(self._parameters, self._max_grad_norm, foreach=True)
+            clip_gradients(self._parameters, self._max_grad_norm)

@@ -8,7 +8,7 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.methods.encoders.layers import FlattenInputs, dense_layers, flat_size
+from sequoia_like.methods.encoders.layers import Chain, FlattenInputs, dense_layers, flat_size
 
 # Up to this side, a ResNet keeps the full resolution in its first layers, as is usual for CIFAR.
 _SMALL_IMAGE = 64
@@ -24,7 +24,7 @@ def image_shape(name: str, space: Space[Any]) -> tuple[int, ...]:
 
 
 def mlp(space: Space[Any], hidden: Sequence[int], activation: str) -> nn.Module:
-    return nn.Sequential(FlattenInputs(), *dense_layers([flat_size(space), *hidden], activation))
+    return Chain(FlattenInputs(), *dense_layers([flat_size(space), *hidden], activation))
 
 
 def conv(space: Space[Any]) -> nn.Module:

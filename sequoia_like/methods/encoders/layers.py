@@ -3,10 +3,12 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from gymnasium.spaces import Dict, Space
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from sequoia_like.core.batch import Inputs
 
@@ -24,7 +26,27 @@ class FlattenInputs(nn.Module):
     def forward(self, x: Inputs) -> Tensor:
         if isinstance(x, dict):
             return torch.cat([x[key].reshape(len(x[key]), -1) for key in sorted(x)], 1)
-        return x.reshape(len(x), -1)
+        return x.flatten(1) if x.ndim > 1 else x[:, None]
+
+
+class Chain(nn.Sequential):
+    """Calling a small layer as a module costs more than its work, so only hooks bring that on."""
+
+    def forward(self, x: Any) -> Tensor:
+        layer: Any
+        for layer in self._modules.values():
+            if (
+                layer._forward_hooks
+                or layer._forward_pre_hooks
+                or layer._backward_hooks
+                or layer._backward_pre_hooks
+            ):
+                x = layer(x)
+            elif type(layer) is nn.Linear:
+                x = F.linear(x, layer._parameters["weight"], layer._parameters["bias"])  # type: ignore[arg-type]
+            else:
+                x = layer.forward(x)
+        return x
 
 
 def flat_size(space: Space[object]) -> int:
@@ -45,7 +67,7 @@ def dense_layers(sizes: Sequence[int], activation: str) -> list[nn.Module]:
 def perceptron(inputs: int, hidden: Sequence[int], outputs: int, activation: str) -> nn.Sequential:
     """Hidden layers, and a linear output."""
     sizes = [inputs, *hidden]
-    return nn.Sequential(*dense_layers(sizes, activation), nn.Linear(sizes[-1], outputs))
+    return Chain(*dense_layers(sizes, activation), nn.Linear(sizes[-1], outputs))
 
 
 def initialise_orthogonally(network: nn.Module, output_gain: float = math.sqrt(2)) -> None:

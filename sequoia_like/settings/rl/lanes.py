@@ -1,9 +1,9 @@
 """Environments stepped side by side, each in a task of its own."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -27,11 +27,8 @@ class Lanes:
         self.count = count
         self.task_of_lane = np.zeros(count, dtype=np.int64)
         self._tasks = tasks
-        self._envs: list[Any] = [None] * count
-        self._made: dict[tuple[int, int], gym.Env[Any, Any]] = {}
-        self._x = {
-            key: np.zeros((count, *box.shape), np.float32) for key, box in tasks.boxes.items()
-        }
+        self._player = tasks.player(tasks, count)
+        self._x = self._player.x
         self._is_first = np.zeros(count, dtype=bool)
         self._returns = np.zeros(count)
         self._lengths = np.zeros(count, dtype=np.int64)
@@ -48,21 +45,16 @@ class Lanes:
     ) -> None:
         self._previous[lane] = (self._histories[lane], float(self._returns[lane]))
         self._histories[lane] = [(task, seed, parameters)]
-        index = self._tasks.factory_index(task)
-        if (lane, index) not in self._made:
-            self._made[lane, index] = self._tasks.factories[index]()
-        self._envs[lane], self.task_of_lane[lane] = self._made[lane, index], task
+        self.task_of_lane[lane] = task
+        self._player.choose(lane, task)
         self.set_parameters(lane, parameters or self._tasks.parameters[task])
-        observation, _ = self._envs[lane].reset(seed=seed)
-        for array in self._x.values():
-            array[lane] = 0
-        self._tasks.codecs[index].write(observation, self._x, lane)
+        self._player.reset(lane, seed)
         self._is_first[lane] = True
         self._returns[lane] = self._lengths[lane] = self._succeeded[lane] = self._judged[lane] = 0
 
     def set_parameters(self, lane: int, parameters: Mapping[str, float]) -> None:
         if parameters:
-            self._tasks.physics.apply(self._envs[lane].unwrapped, parameters)
+            self._player.set_parameters(lane, parameters)
             self._gains[lane] = self._tasks.physics.action_gain(parameters)
             self._histories[lane].append(parameters)
 
@@ -75,46 +67,39 @@ class Lanes:
             return as_inputs({key: array.copy() for key, array in self._x.items()})
         return as_inputs(self._tasks.permutations.observations(self._x, self.task_of_lane))
 
-    def _native_actions(self, actions: np.ndarray) -> Any:
+    def _native_actions(self, actions: np.ndarray) -> np.ndarray:
         tasks, space = self._tasks, self._tasks.action_space
         if tasks.permutations is not None:
             actions = tasks.permutations.actions(actions, self.task_of_lane)
         if isinstance(space, Discrete):
-            return tasks.native_actions[
-                self.task_of_lane if tasks.shift is None else 0, actions
-            ].tolist()
+            if tasks.shift is None:
+                return tasks.native_actions[self.task_of_lane, actions]
+            return tasks.native_actions[0][actions]
         if isinstance(space, Box):
-            actions = (actions.clip(space.low, space.high).T * self._gains).T
+            actions = (np.minimum(np.maximum(actions, space.low), space.high).T * self._gains).T
         return actions.astype(space.dtype)
 
-    def step(self, actions: Tensor, lanes: Iterable[int]) -> tuple[Rewards, list[int]]:
+    def step(self, actions: Tensor, lanes: Sequence[int]) -> tuple[Rewards, list[int]]:
         """Step some lanes; the others keep their row. Also returns the lanes that ended."""
         given = actions.numpy()
-        native, plain = self._native_actions(given), given.tolist()
-        rewards = np.zeros(self.count)
-        terminated, truncated, success = np.zeros((3, self.count), dtype=bool)
-        stepped, ended = list(lanes), []
-        codecs = self._tasks.codecs
-        for lane in stepped:
-            observation, reward, is_terminal, is_cut, info = self._envs[lane].step(native[lane])
-            codecs[self.task_of_lane[lane] if len(codecs) > 1 else 0].write(
-                observation, self._x, lane
-            )
-            rewards[lane] = reward
-            self._histories[lane].append(plain[lane])
-            if is_terminal or is_cut:
-                terminated[lane], truncated[lane] = is_terminal, is_cut
-                ended.append(lane)
-            if info and (verdict := info.get("is_success", info.get("success"))) is not None:
-                success[lane], self._judged[lane] = verdict, True
-        if not np.isfinite(rewards).all():
+        rewards, *ends, verdicts = self._player.step(self._native_actions(given), lanes)
+        if not math.isfinite(sum(rewards.tolist())):
             raise UserError("The environment gave a reward that is NaN or infinite.")
+        plain, success = given.tolist(), np.zeros(self.count, dtype=bool)
+        for lane in lanes:
+            self._histories[lane].append(plain[lane])
+        for lane, verdict in verdicts.items():
+            success[lane], self._judged[lane] = verdict, True
+            self._succeeded[lane] |= verdict
+        stepped = slice(None) if len(lanes) == self.count else lanes
         self._returns += rewards
         self._lengths[stepped] += 1
-        self._succeeded |= success
         self._is_first[stepped] = False
-        flags = map(torch.from_numpy, (terminated, truncated, success))
-        return Rewards(torch.from_numpy(rewards.astype(np.float32)), *flags, self._inputs()), ended  # type: ignore[call-arg]
+        y, terminated, truncated, succeeded = map(
+            torch.from_numpy, (rewards.astype(np.float32), *ends, success)
+        )
+        ended = (ends[0] | ends[1]).nonzero()[0].tolist()
+        return Rewards(y, terminated, truncated, succeeded, self._inputs()), ended
 
     def episode(self, lane: int) -> EpisodeMetrics:
         """The lane's episode so far. It is a success if any of its steps was."""
@@ -127,7 +112,7 @@ class Lanes:
         )
 
     def refuse_endless_episodes(self) -> None:
-        if self._lengths.max() > LONGEST_UNLIMITED_EPISODE and None in self._tasks.time_limits:
+        if None in self._tasks.time_limits and self._lengths.max() > LONGEST_UNLIMITED_EPISODE:
             raise UserError(
                 f"An episode has not ended after {LONGEST_UNLIMITED_EPISODE:,} steps, and the "
                 "environment has no time limit. Set max_episode_steps."
@@ -170,5 +155,4 @@ class Lanes:
         return True
 
     def close(self) -> None:
-        while self._made:
-            self._made.popitem()[1].close()
+        self._player.close()

@@ -64,6 +64,15 @@ class EnvironmentFactory:
                 raise UserError(f"The wrapper {wrapper!r} must return an environment, not {env!r}.")
         return Stacked(env, self._frames) if self._frames > 1 else env
 
+    def adds_nothing_to(self, env: gym.Env[Any, Any]) -> bool:
+        """Whether `env`, which this has made, is one of Gymnasium's own, unchanged."""
+        spec = env.unwrapped.spec
+        if not isinstance(self._maker, str) or spec is None or spec.kwargs or self._wrappers:
+            return False
+        while isinstance(env, gym.wrappers.TimeLimit | gym.wrappers.OrderEnforcing):
+            env = env.env
+        return env is env.unwrapped and str(spec.entry_point).startswith("gymnasium.")
+
     def _from_id(self) -> gym.Env[Any, Any]:
         try:
             return gym.make(self._maker, self._limit, disable_env_checker=True, **self._arguments)

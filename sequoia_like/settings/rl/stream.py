@@ -136,7 +136,7 @@ class TrainingStream(_Playing, LaneStream):
             self.online = episode + self.online
             self._steps_of_visit[self._visit_of_lane[lane]] += episode.total_length
             self._reset(lane)
-        if self.exhausted and not (self._drifts and self._tasks.shift == "physics"):
+        if self.position >= self._length and not (self._drifts and self._tasks.shift == "physics"):
             self._warn_of_crowded_out_visits()
         return rewards
 

@@ -11,10 +11,12 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.seeding import numpy_generator
+from sequoia_like.settings.rl.array_players import ARRAY_PLAYERS
 from sequoia_like.settings.rl.making import EnvironmentFactory, time_limit
 from sequoia_like.settings.rl.observations import ObservationCodec, as_space, hull
 from sequoia_like.settings.rl.permutations import Permutations
 from sequoia_like.settings.rl.physics import physics_of
+from sequoia_like.settings.rl.players import GymnasiumPlayer, Player
 
 if TYPE_CHECKING:
     from sequoia_like.settings.rl.settings import ContinualRLSetting
@@ -38,6 +40,9 @@ class TaskSet:
             self._read_spaces(envs)
             self.physics = physics_of(envs[0].unwrapped)
             self.time_limits = [time_limit(env) for env in envs]
+            self.player: type[Player] = GymnasiumPlayer
+            if not listed and self.factories[0].adds_nothing_to(envs[0]):
+                self.player = ARRAY_PLAYERS.get(type(envs[0].unwrapped), GymnasiumPlayer)
 
         schedule = setting.task_schedule
         self.shift: str | None = None

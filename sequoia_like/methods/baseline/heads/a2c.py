@@ -53,4 +53,7 @@ class A2CHead(ActorCriticHead):
         return self.hparams.rollout_length if self.hparams.rollout_mode == "window" else None
 
     def objective(self, policy: Distribution, actions: Actions, advantages: Tensor) -> Tensor:
-        return self.hparams.actor_loss_coef * super().objective(policy, actions, advantages)
+        factor = self.hparams.actor_loss_coef
+        return super().objective(
+            policy, actions, advantages if factor == 1 else factor * advantages
+        )

@@ -137,6 +137,11 @@ class OutputHead(nn.Module, ABC):
         """V(s), in a head with a critic."""
         raise NotImplementedError
 
+    @property
+    def critic_reads_encoder(self) -> bool:
+        """If not, the encoder is not run just for the critic, which gets empty representations."""
+        return True
+
     def critic_outputs(self, observations: Observations, representations: Tensor) -> list[Tensor]:
         """Something from each of the head's critics, by which their units are found."""
         return [self.value(observations, representations)] if self.has_critic else []

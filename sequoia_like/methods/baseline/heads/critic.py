@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
 from sequoia_like.core.distributions import Distribution, distribution_of
@@ -17,6 +18,7 @@ from sequoia_like.methods.driver.learner import Network
 from sequoia_like.methods.driver.memory import STATE, has_memory, without_memory
 from sequoia_like.methods.driver.rows import Rollout, Targets
 from sequoia_like.methods.encoders.layers import (
+    Chain,
     FlattenInputs,
     dense_layers,
     flat_size,
@@ -51,7 +53,7 @@ class ActorCriticHead(ActorHead):
             hidden = spec.mlp_hidden or ActorHead.learner_defaults["hidden"]
             sizes = [flat_size(spec.observation_space) + spec.memory_size, *hidden]
             layers = dense_layers(sizes, spec.activation)
-            self.critic = nn.Sequential(FlattenInputs(), *layers, nn.Linear(hidden[-1], 1))
+            self.critic = Chain(FlattenInputs(), *layers, nn.Linear(hidden[-1], 1))
         initialise_orthogonally(self.critic, output_gain=1)
 
     @classmethod
@@ -64,7 +66,11 @@ class ActorCriticHead(ActorHead):
             # It reads the state that the actor had before this step, and cannot change it.
             state = x[STATE] if has_memory(x) else torch.zeros_like(representations)
             x = torch.cat([FlattenInputs()(without_memory(x)), state], 1)
-        return self.critic(x)[:, 0].float()
+        return self.critic(x).squeeze(1).float()
+
+    @property
+    def critic_reads_encoder(self) -> bool:
+        return self.hparams.critic == "shared" or bool(self.spec.memory_size)
 
     def horizon(self) -> int | None:
         """The most steps that an advantage looks ahead. None: to the rollout's end."""
@@ -88,16 +94,25 @@ class ActorCriticHead(ActorHead):
     ) -> Loss:
         assert isinstance(rewards, Targets) and actions is not None
         assert rewards.advantages is not None
-        options, policy, terms = self.hparams, distribution_of(forward_pass), {}
+        options, weights, terms = self.hparams, rewards.weights, {}
+
+        def mean(values: Tensor) -> Tensor:
+            return (values if weights is None else weights * values).mean()
+
         if network != "critic":
-            terms["actor"] = -self.objective(policy, actions, rewards.advantages)
-            terms["entropy"] = -options.entropy_loss_coef * policy.entropy()
+            policy = distribution_of(forward_pass)
+            terms["actor"] = -mean(self.objective(policy, actions, rewards.advantages))
+            if options.entropy_loss_coef:
+                terms["entropy"] = -options.entropy_loss_coef * mean(policy.entropy())
         if network != "actor":
             values = self.value(forward_pass.observations, forward_pass.representations)
-            terms["critic"] = options.critic_loss_coef * (rewards.y - values).square()
-        if rewards.weights is not None:
-            terms = {name: rewards.weights * term for name, term in terms.items()}
-        return Loss.of_terms(self.loss_name, {name: term.mean() for name, term in terms.items()})
+            error = (
+                F.mse_loss(values, rewards.y)
+                if weights is None
+                else mean((rewards.y - values).square())
+            )
+            terms["critic"] = options.critic_loss_coef * error
+        return Loss.of_terms(self.loss_name, terms)
 
     def get_loss(
         self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards

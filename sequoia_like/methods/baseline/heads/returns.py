@@ -2,14 +2,15 @@
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sequoia_like.methods.driver.rows import Rollout
 
 
-def discounted_sums(values: Tensor, discounts: Tensor, horizon: int | None = None) -> Tensor:
+def discounted_sums(values: ArrayLike, discounts: ArrayLike, horizon: int | None = None) -> Tensor:
     """S_t = v_t + d_t S_{t+1}, over at most `horizon` terms."""
-    terms, factors = values.numpy().astype(np.float64), discounts.numpy().astype(np.float64)
+    terms, factors = np.asarray(values).astype(float), np.asarray(discounts).astype(float)
     sums = terms.copy()
     if horizon is None:
         for t in reversed(range(len(sums) - 1)):
@@ -34,10 +35,9 @@ def advantages(
         and rollout.next_values is not None
         and rollout.rewards.terminated is not None
     )
-    future = gamma * rollout.next_values.masked_fill(rollout.rewards.terminated, 0)
-    return discounted_sums(
-        rollout.rewards.y + future - rollout.values, gamma * gae_lambda * ~rollout.ended, horizon
-    )
+    future = gamma * np.where(rollout.rewards.terminated.numpy(), 0, rollout.next_values.numpy())
+    errors = rollout.rewards.y.numpy() + future - rollout.values.numpy()
+    return discounted_sums(errors, gamma * gae_lambda * ~rollout.ended.numpy(), horizon)
 
 
 def standardised(values: Tensor, used: Tensor) -> Tensor:
