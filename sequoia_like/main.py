@@ -19,6 +19,7 @@ from sequoia_like.experiments import info
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.experiments.flags import Parser, flag_value, open_flags
 from sequoia_like.experiments.option_table import options_of
+from sequoia_like.runs.garbage import collect_garbage_seldom
 
 USAGE = """sequoia-like --setting NAME --method NAME [options]
        sequoia-like --preset NAME | --config FILE [options]
@@ -95,7 +96,12 @@ def _run(arguments: Sequence[str]) -> None:
         for name, value in vars(namespace).items()
     }
     experiment = Choices(flags).build()
-    print(experiment.run().summary())
+    results = experiment.run()
+    from sequoia_like.runs.team import under_torchrun
+
+    if (place := under_torchrun()) is not None and place.rank:
+        return
+    print(results.summary())
     if experiment.config.output_dir is not None:
         print(f"\nResults and plots are in {experiment.config.output_dir}")
 
@@ -209,7 +215,14 @@ def _show_warning(message: Warning | str, category: type[Warning], *where: Any) 
     print(f"{kind}: {message}", file=sys.stderr)
 
 
+def _take_over_process() -> None:
+    collect_garbage_seldom()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        _take_over_process()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         with warnings.catch_warnings(), importing_from(Path.cwd()):

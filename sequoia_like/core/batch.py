@@ -16,14 +16,14 @@ def map_tensors(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     if isinstance(tree, Batch):
         # A frozen dataclass's constructor would take longer than most of the functions.
         mapped = object.__new__(type(tree))
-        vars(mapped).update(_map_values(function, vars(tree), [*map(vars, others)]))
+        vars(mapped).update(_map_values(function, vars(tree), tuple(map(vars, others))))
         return mapped
     if isinstance(tree, dict):
         return _map_values(function, tree, others)
     return None if tree is None else function(tree, *others)
 
 
-def _map_values(function: Callable[..., Any], values: dict, others: Sequence[dict]) -> dict:
+def _map_values(function: Callable[..., Any], values: dict, others: Sequence[Any]) -> dict:
     mapped = dict(values)
     for key, value in values.items():
         if value is not None:

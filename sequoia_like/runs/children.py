@@ -4,6 +4,7 @@ Unlike those of `multiprocessing`, it forks none of torch's threads and runs no 
 """
 
 import dataclasses
+import gc
 import io
 import os
 import pickle
@@ -23,6 +24,7 @@ import cloudpickle
 
 from sequoia_like.core.errors import UserError, WorkerFailed, WorkerLost
 from sequoia_like.core.options import option_types
+from sequoia_like.runs.garbage import collect_garbage_seldom
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -131,14 +133,18 @@ def _serve(imports: Sequence[str]) -> None:
     is_busy = threading.Event()
     is_busy.set()
     threading.Thread(target=_listen, args=(requests, calls, is_busy), daemon=True).start()
+    collect_garbage_seldom()
     for module in imports:
         import_module(module)
+    gc.freeze()
     for message in iter(calls.get, None):
         answer = _answer(message)
         is_busy.clear()
         with suppress(OSError):
             answers.write(answer)
             answers.flush()
+        # A run's model and buffers hang in cycles.
+        gc.collect()
 
 
 if __name__ == "__main__":

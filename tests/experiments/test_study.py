@@ -47,19 +47,19 @@ def test_the_grid_gives_the_numbers_of_single_runs_and_then_only_what_was_added(
             return torch.zeros(observations.batch_size, dtype=torch.long)
 
     shared = SMALL | {"settings": ["incremental_sl", "task_incremental_sl"], "output_dir": tmp_path}
-    methods = [First, "a2c", {"method": "er", "name": "ER/5", "er": {"buffer_size": 5}}]
+    methods = [First, "a2c", {"method": "er", "name": "ER/5\xa0%", "er": {"buffer_size": 5}}]
     first = run_study(methods=methods, seeds=[3], **shared)
     assert [(c.method, c.state) for c in first.cells] == 2 * [
         ("first", "finished"),
         ("a2c", "skipped"),
-        ("ER/5", "finished"),
+        ("ER/5\xa0%", "finished"),
     ]
     assert "does not apply" in first.skipped[0].reason and not first.failed
     written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*/*/*")}
 
     second = run_study(methods=[*methods, "baseline"], seeds=[3, 1], parallel_runs=1, **shared)
     assert {path: path.stat().st_mtime_ns for path in written} == written
-    for cell in (cell for cell in second.cells if cell.method == "ER/5"):
+    for cell in (cell for cell in second.cells if cell.method == "ER/5\xa0%"):
         own = {"setting": cell.problem, "seed": cell.seed, "er": {"buffer_size": 5}}
         assert np.array_equal(matrix(cell), alone(method="er", **SMALL, **own))
     table = second.report.to_dataframe()

@@ -242,7 +242,7 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
         generator = torch_generator(self.setting.seed, "strips", self.updates)
         drawn = torch.randint(len(self.buffer), (self.hparams.minibatch_size,), generator=generator)
         with evaluating(self.world):
-            for name, image in strips(self.world, self.buffer.rows[drawn]).items():
+            for name, image in strips(self.world, self.buffer.take(drawn)).items():
                 env.log_image(name, image)
 
     @torch.no_grad()

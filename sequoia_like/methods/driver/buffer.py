@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sequoia_like.core.batch import map_tensors
 from sequoia_like.core.state import Stateful
+from sequoia_like.methods.driver.pixels import as_bytes, as_floats
 from sequoia_like.methods.driver.rows import Rows
 
 
@@ -19,7 +20,7 @@ class ReplayBuffer(Stateful):
     `per_class` also bounds each class. `latest` drops the oldest row.
     """
 
-    saved = ("_storage", "_size", "_seen", "_slots_of_class", "_seen_of_class")
+    saved = ("_storage", "_holds_bytes", "_size", "_seen", "_slots_of_class", "_seen_of_class")
 
     def __init__(
         self,
@@ -38,6 +39,7 @@ class ReplayBuffer(Stateful):
 
     def clear(self) -> None:
         self._storage: Rows | None = None
+        self._holds_bytes = False
         self._size = self._seen = 0
         self._slots_of_class: dict[tuple[int, int], list[int]] = {}
         self._seen_of_class: dict[tuple[int, int], int] = {}
@@ -47,35 +49,41 @@ class ReplayBuffer(Stateful):
 
     @property
     def rows(self) -> Rows:
-        """Everything held, as a view that later insertions change."""
+        """Everything held. All but images are views, which later insertions change."""
+        return self._as_given(self._stored[: self._size])
+
+    @property
+    def _stored(self) -> Rows:
         if self._storage is None:
             raise IndexError("The buffer is empty.")
-        return self._storage[: self._size]
+        return self._storage
+
+    def _as_given(self, rows: Rows) -> Rows:
+        return as_floats(rows) if self._holds_bytes else rows
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes if self._size else 0
+        return self._stored[: self._size].nbytes if self._size else 0
 
     def sample(self, count: int) -> Rows:
         """`count` different rows, or all of them if there are fewer."""
         if count * 32 > self._size:
-            return self._take(torch.randperm(self._size, generator=self._generator)[:count])
+            return self.take(torch.randperm(self._size, generator=self._generator)[:count])
         # Shuffling a large buffer at each step would cost more than the step.
         chosen: dict[int, None] = {}
         while missing := count - len(chosen):
             chosen |= dict.fromkeys(
                 torch.randint(self._size, (missing,), generator=self._generator).tolist()
             )
-        return self._take(torch.tensor(list(chosen)))
+        return self.take(torch.tensor(list(chosen)))
 
     def draw(self, count: int) -> Rows:
         """`count` rows, with replacement."""
-        return self._take(torch.randint(self._size, (count,), generator=self._generator))
+        return self.take(torch.randint(self._size, (count,), generator=self._generator))
 
-    def _take(self, slots: Tensor) -> Rows:
-        if self._storage is None:
-            raise IndexError("The buffer is empty.")
-        return self._storage.take(slots)
+    def take(self, slots: Tensor) -> Rows:
+        """Those of `rows` that have these numbers."""
+        return self._as_given(self._stored.take(slots))
 
     def add(self, rows: Rows) -> None:
         choose_slots = {
@@ -89,8 +97,6 @@ class ReplayBuffer(Stateful):
         if not row_of_slot:
             return
         self._size = max(self._size, max(row_of_slot) + 1)
-        if self._storage is None or self._storage.batch_size < self._size:
-            self._grow(rows)
         first = next(iter(row_of_slot))
         place: Any = slice(first, first + rows.batch_size)
         if row_of_slot != {first + row: row for row in range(rows.batch_size)}:
@@ -98,11 +104,23 @@ class ReplayBuffer(Stateful):
                 torch.tensor([*row_of_slot]),
                 rows.take(torch.tensor([*row_of_slot.values()])),
             )
+        if self._storage is None or self._holds_bytes:
+            rows = self._packed(rows)
+        if self._storage is None or self._storage.batch_size < self._size:
+            self._grow(rows)
 
         def write(stored: Tensor, new: Tensor) -> None:
             stored[place] = new.detach()
 
         map_tensors(write, self._storage, rows)
+
+    def _packed(self, rows: Rows) -> Rows:
+        """Images are held as bytes until one comes that is not made of them."""
+        packed = as_bytes(rows)
+        self._holds_bytes = packed is not rows
+        if self._storage is not None and not self._holds_bytes:
+            self._storage = as_floats(self._storage)
+        return packed
 
     def _grow(self, example: Rows) -> None:
         length = min(2 * self._size, self.capacity)

@@ -62,8 +62,8 @@ class RMSprop(Direct, torch.optim.RMSprop):
         gradients, squares, _ = self._columns(parameters, "square_avg")
         # With a beta1 of 0 the first moment is the gradient, plus any weight decay.
         means = [*map(torch.zeros_like, gradients)] if group["weight_decay"] else gradients
-        tensors = parameters, gradients, means, squares, [], [_LONG_AGO] * len(squares)
-        torch._fused_adam_(*tensors, beta1=0.0, beta2=group["alpha"], **options)  # type: ignore[call-overload]
+        tensors: Any = parameters, gradients, means, squares, [], [_LONG_AGO] * len(squares)
+        torch._fused_adam_(*tensors, beta1=0.0, beta2=group["alpha"], **options)
 
 
 def clip_gradients(parameters: Sequence[nn.Parameter], most: float) -> None:

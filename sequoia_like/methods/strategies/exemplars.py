@@ -10,6 +10,7 @@ from sequoia_like.core.batch import Actions, ForwardPass
 from sequoia_like.core.state import Stateful
 from sequoia_like.methods.driver.learner import Learner
 from sequoia_like.methods.driver.modes import in_batches
+from sequoia_like.methods.driver.pixels import as_bytes, as_floats
 from sequoia_like.methods.driver.rows import Rows
 
 # A task and a label. Where tasks share their labels, each has exemplars of its own.
@@ -54,7 +55,7 @@ class Exemplars(Stateful):
 
     def _features(self, rows: Rows) -> Tensor:
         # Rows that a run on the CPU saved are loaded onto the CPU.
-        observations = rows.observations.to(self._learner.device)
+        observations = as_floats(rows.observations).to(self._learner.device)
         return F.normalize(in_batches(self._learner, self._learner.represent, observations))
 
     def _quota(self, classes: int) -> int:
@@ -66,8 +67,10 @@ class Exemplars(Stateful):
         quota, features = self._quota(len(old | new)), self._features(rows)
         parts = [rows[own[herd(features[own], quota)]] for own in new.values()]
         if self.rows is not None:
-            parts += [self.rows[own[:quota]] for key, own in old.items() if key not in new]
-        self.rows = Rows.cat(parts)
+            parts += [
+                as_floats(self.rows[own[:quota]]) for key, own in old.items() if key not in new
+            ]
+        self.rows = as_bytes(Rows.cat(parts))
         self.forget_means()
 
     def _class_means(self, unfinished: Rows | None) -> dict[Class, Tensor]:

@@ -17,6 +17,7 @@ from sequoia_like.core.errors import TrainingDiverged, UserError
 from sequoia_like.core.options import Count, NonNegative
 from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.pixels import as_bytes, as_floats
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import Step, Strategy
 from sequoia_like.methods.strategies.consolidating import warn_if_one_task
@@ -67,12 +68,12 @@ class GEM(Strategy):
     def edit_gradients(self, step: Step) -> None:
         if memories := [rows for task, rows in self.memories.items() if task != self.task]:
             gradient = FlatGradient(self.learner)
-            old = torch.stack([gradient.of_loss_on(rows) for rows in memories]).double()
+            old = torch.stack([gradient.of_loss_on(as_floats(rows)) for rows in memories]).double()
             gradient.replace_with(project(gradient.vector.double(), old, self.hparams.margin))
 
     def on_task_end(self, sample: Rows | None) -> None:
         assert sample is not None
-        self.memories[self.task] = sample
+        self.memories[self.task] = as_bytes(sample)
 
     def statistics(self) -> dict[str, float]:
         return {"buffer_bytes": sum(rows.nbytes for rows in self.memories.values())}

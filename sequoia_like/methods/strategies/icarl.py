@@ -18,6 +18,7 @@ from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Positive
 from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
+from sequoia_like.methods.driver.pixels import as_floats
 from sequoia_like.methods.driver.rows import Rows
 from sequoia_like.methods.driver.strategy import AddedRows, Step
 from sequoia_like.methods.strategies.exemplars import Exemplars
@@ -63,7 +64,7 @@ class ICaRL(Storing, name="icarl"):
             return []
         count = self.hparams.replay_batch_size or -(-held.batch_size // (batches or 1))
         chosen = torch.randperm(held.batch_size, generator=self.generator)[:count]
-        return [AddedRows(self.name, held[chosen])]
+        return [AddedRows(self.name, as_floats(held.take(chosen)))]
 
     def replace_loss(self, step: Step) -> Loss:
         forward_pass, labels = step.forward_pass, step.rows.rewards.y

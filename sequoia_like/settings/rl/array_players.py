@@ -21,11 +21,12 @@ if TYPE_CHECKING:
 class ArrayPlayer(Player):
     # The environment's attributes that a task can change, in the order in which `advance` has them.
     constants: ClassVar[tuple[str, ...]]
+    env: Any
 
     def __init__(self, tasks: TaskSet, count: int) -> None:
         super().__init__(tasks, count)
         # It is never stepped: it draws starts, and derives constants from parameters.
-        self.env: Any = tasks.factories[0]().unwrapped
+        self.env = tasks.factories[0]().unwrapped
         self.env.reset(seed=0)
         self._state = np.zeros((len(self.env.state), count))
         self._constants = np.array([[getattr(self.env, name)] * count for name in self.constants])

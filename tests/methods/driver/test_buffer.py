@@ -61,3 +61,25 @@ def test_a_thousand_updates_reuse_the_same_memory_and_hold_no_graph(policy):
         )
     assert len(places) == 1 and not store.rows.observations.x.requires_grad
     assert store.nbytes == 30 * (2 * 4 + 8)
+
+
+def pictures(x):
+    return Rows(Observations({"image": x, "vector": x[:, 0, 0]}), Rewards(torch.zeros(len(x))))
+
+
+def test_images_are_held_as_bytes_for_as_long_as_that_loses_nothing():
+    every_value = torch.arange(256.0).view(4, 1, 8, 8) / 255
+    store, in_floats = buffer(12, "latest"), 256 * 4
+    store.add(pictures(every_value))
+    assert store.nbytes == pictures(every_value).nbytes - in_floats + 256
+    assert torch.equal(
+        store.take(torch.tensor([3, 0])).observations.x["image"], every_value[[3, 0]]
+    )
+
+    resumed = buffer(12, "latest")
+    resumed.load_state_dict(store.state_dict())
+    batches = [pictures(x) for x in (every_value, every_value + 1e-4, every_value)]
+    for rows in batches[1:]:
+        resumed.add(rows)
+    assert resumed.nbytes == 3 * batches[0].nbytes
+    assert all(map(torch.equal, tensors_of(resumed.rows), tensors_of(Rows.cat(batches))))

@@ -176,3 +176,25 @@ def test_on_a_gpu_it_scores_as_on_the_cpu(name):
         trained(setting, name, Config(device=d), **options).results for d in ("cpu", "cuda")
     )
     np.testing.assert_allclose(gpu.transfer_matrix, cpu.transfer_matrix, atol=0.1)
+
+
+class Scaled(torch.nn.Linear):
+    def __init__(self, factor):
+        super().__init__(64, 8)
+        self.factor = factor
+
+    def forward(self, x):
+        return super().forward(self.factor * x.flatten(1))
+
+
+@pytest.mark.parametrize("name", ["er", "derpp", "gem", "icarl", "gdumb"])
+def test_images_from_bytes_take_less_room_and_change_nothing(name):
+    def run(factor):
+        setting = tiny("incremental_sl", dataset=images(), transforms=[lambda x: factor * x])
+        method = make_method(name, encoder=lambda: Scaled(1 / factor))
+        return setting.apply(method).statistics["buffer_bytes"], method.model.state_dict()
+
+    # Doubling is exact, and leaves a byte's range.
+    (in_bytes, weights), (in_floats, expected) = run(1), run(2)
+    assert 2 * in_bytes < in_floats
+    torch.testing.assert_close(weights, expected, rtol=0, atol=0)
