@@ -1,0 +1,86 @@
+"""Agents of Stable-Baselines3. As a script: python -m peers.with_sb3 AGENT STEPS SEED."""
+
+import math
+import sys
+import time
+
+from stable_baselines3 import A2C, PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.noise import NormalActionNoise
+
+EPISODES = 10
+_OFF_POLICY = {"learning_rate": 1e-3, "learning_starts": 200, "batch_size": 256}
+# The class, the environment, its lanes, and the arguments.
+AGENTS = {
+    "a2c": (A2C, "CartPole-v1", 8, {}),
+    "a2c_64": (A2C, "CartPole-v1", 64, {}),
+    "tuned_ppo": (
+        PPO,
+        "CartPole-v1",
+        8,
+        {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
+        | {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left},
+    ),
+    # With our default options.
+    "ppo": (
+        PPO,
+        "CartPole-v1",
+        8,
+        {"n_steps": 128, "batch_size": 256, "n_epochs": 10, "gamma": 0.98, "gae_lambda": 0.9}
+        | {"learning_rate": lambda left: 2e-3 * left},
+    ),
+    "sac": (SAC, "Pendulum-v1", 1, _OFF_POLICY),
+    "td3": (
+        TD3,
+        "Pendulum-v1",
+        1,
+        _OFF_POLICY
+        | {"gamma": 0.98, "policy_kwargs": {"net_arch": [256, 256]}}
+        | {"action_noise": NormalActionNoise([0.0], [0.1])},
+    ),
+}
+
+
+def _make(agent: str, seed: int) -> BaseAlgorithm:
+    kind, environment, lanes, arguments = AGENTS[agent]
+    env = make_vec_env(environment, lanes, seed)
+    return kind("MlpPolicy", env, seed=seed, device="cpu", **arguments)
+
+
+def _mean_return(agent: str, model: BaseAlgorithm) -> float:
+    env = make_vec_env(AGENTS[agent][1], EPISODES, 1000)
+    return float(evaluate_policy(model, env, EPISODES)[0])
+
+
+def train(agent: str, steps: int, seed: int) -> tuple[float, float]:
+    """The seconds of training, and the return after it."""
+    model = _make(agent, seed)
+    start = time.perf_counter()
+    model.learn(steps)
+    return time.perf_counter() - start, _mean_return(agent, model)
+
+
+def reach(agent: str, target: float, budget: int, every: int, seed: int) -> tuple[float, float]:
+    """The seconds and the steps until an evaluation has the target."""
+
+    class Watching(BaseCallback):
+        reached = (math.inf, math.inf)
+
+        def _on_rollout_start(self) -> None:
+            steps = self.model.num_timesteps
+            if steps % every == 0 and _mean_return(agent, self.model) >= target:
+                self.reached = (time.perf_counter() - start, steps)
+
+        def _on_step(self) -> bool:
+            return math.isinf(self.reached[0])
+
+    start, watching = time.perf_counter(), Watching()
+    _make(agent, seed).learn(budget, watching)
+    return watching.reached
+
+
+if __name__ == "__main__":
+    print(train(sys.argv[1], *map(int, sys.argv[2:]))[1])

@@ -1,0 +1,178 @@
+"""Time ours and its peers in turn, and write the ratios into docs/performance.md.
+
+python benchmarks/speed.py --dataset FOLDER [--tables supervised agents whole]
+
+It needs the extra bench, and a machine that does nothing else. The folder holds the four .gz files
+of Fashion-MNIST.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import our_side
+import torch
+from peers import bare, fashion, with_avalanche, with_sb3
+from running import write_table
+from torch import nn
+
+from sequoia_like import Results
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs/performance.md"
+HEADER = ["Work", "Ours, s", "Peer, s", "Ratio (range)", "Target", "Our result", "Peer's result"]
+CORES = 2
+# From a seed to seconds and a result.
+Side = Callable[[int], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    # The least ratio of the peer's time to ours.
+    target: float
+    ours: Side
+    peer: Side
+    result: str = "{:.0f}"
+    seeds: int = 3
+
+    def row(self) -> list[str]:
+        pairs = [(*self.ours(seed), *self.peer(seed)) for seed in range(self.seeds)]
+        seconds, result, peers_seconds, peers_result = map(median, zip(*pairs, strict=True))
+        ratios = [pair[2] / pair[0] for pair in pairs]
+        spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if self.seeds > 1 else ""
+        verdict = "met" if median(ratios) >= self.target else "**missed**"
+        cells = [self.title, f"{seconds:.3g}", f"{peers_seconds:.3g}"]
+        cells += [f"**{median(ratios):.2f}**{spread}", f"{self.target:g}: {verdict}"]
+        cells += [self.result.format(each) for each in (result, peers_result)]
+        print(*cells, sep=" | ", flush=True)
+        return cells
+
+
+def supervised(folder: str) -> Iterator[Comparison]:
+    torch.set_num_threads(CORES)
+    data = fashion.load(folder)
+    for title, target, method, is_ready in (
+        ("Fine-tuning; Avalanche on pictures", 5, "baseline", False),
+        ("Fine-tuning; Avalanche on ready tensors", 1.7, "baseline", True),
+        ("Replay; Avalanche on ready tensors", 2, "er", True),
+        ("EWC; Avalanche on ready tensors", 2, "ewc", True),
+    ):
+        ours = partial(our_side.train_supervised, data, method)
+        peer = partial(with_avalanche.train, data, method, is_ready)
+        yield Comparison(title, target, ours, peer, "{:.3f}")
+    ours, peer = partial(our_side.train_supervised, data, "baseline"), partial(bare.fine_tune, data)
+    yield Comparison("Fine-tuning; a bare loop", 0.8, ours, peer, "{:.3f}", seeds=5)
+
+    method, x = our_side.trained_on_a_sample(data, 0), data[0][:1000] / 255
+    network = nn.Sequential(*method.model.encoder, *method.model.heads[0].network)
+    yield Comparison(
+        "Exact Fisher of 1,000 examples; a loop over them",
+        100,
+        lambda seed: our_side.fisher(method, x),
+        lambda seed: bare.fisher_by_example(network, x),
+        "{:.3f}",
+    )
+
+
+def agents(folder: str) -> Iterator[Comparison]:
+    torch.set_num_threads(1)
+    for title, target, agent, steps in (
+        ("A2C, 8 lanes", 2, "a2c", 40_000),
+        ("A2C, 64 lanes", 3, "a2c_64", 192_000),
+        ("PPO, 8 lanes", 2, "tuned_ppo", 25_600),
+        ("SAC", 1.3, "sac", 4000),
+        ("TD3", 1.3, "td3", 4000),
+    ):
+        sides = (partial(train, agent, steps) for train in (our_side.train_agent, with_sb3.train))
+        yield Comparison(f"{title}, {steps:,} steps", target, *sides)
+    schedule = (475, 100_000, 2048)
+    ours, peer = (
+        partial(our_side.reach, "ppo", *schedule),
+        partial(with_sb3.reach, "tuned_ppo", *schedule),
+    )
+    yield Comparison("To a return of 475", 4, ours, peer, "{:,.0f} steps", seeds=5)
+
+
+def _python(*arguments: object, **environment: str) -> str:
+    command = [sys.executable, *map(str, arguments)]
+    options = {"cwd": HERE, "env": os.environ | environment, "text": True}
+    return subprocess.run(command, capture_output=True, check=True, **options).stdout
+
+
+def _timed(*arguments: str) -> tuple[float, float]:
+    start = time.perf_counter()
+    _python(*arguments)
+    return time.perf_counter() - start, 0
+
+
+def _study(options: dict) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        file, runs = Path(folder, "study.json"), Path(folder, "runs")
+        grid = {"seeds": list(range(10)), "parallel_runs": CORES, "output_dir": str(runs)}
+        file.write_text(json.dumps(options | grid))
+        seconds, _ = _timed("-m", "sequoia_like.main", "study", str(file))
+        return seconds, median(Results.load(path).objective for path in runs.rglob("results.json"))
+
+
+def _scripts(*arguments: object) -> tuple[float, float]:
+    def score(seed: int) -> float:
+        return float(_python("-m", *arguments, seed, OMP_NUM_THREADS="1").split()[-1])
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(CORES) as pool:
+        scores = list(pool.map(score, range(10)))
+    return time.perf_counter() - start, median(scores)
+
+
+def whole(folder: str) -> Iterator[Comparison]:
+    split = {"setting": "incremental_sl", "dataset": folder, "methods": ["baseline"]}
+    yield Comparison(
+        "Ten seeds of fine-tuning; Avalanche on pictures",
+        5,
+        lambda _: _study(split | our_side.SPLIT | our_side.LEARNER),
+        lambda _: _scripts("peers.with_avalanche", folder),
+        "{:.3f}",
+        seeds=1,
+    )
+    steps = 25_600
+    cartpole = our_side.ONE_TASK | {"methods": ["ppo"], "train_steps_per_task": steps}
+    yield Comparison(
+        f"Ten seeds of PPO, {steps:,} steps; Stable-Baselines3",
+        5,
+        lambda _: _study(cartpole),
+        lambda _: _scripts("peers.with_sb3", "ppo", steps),
+        seeds=1,
+    )
+    for word in ("--help", "info"):
+        yield Comparison(
+            f"`{word}`; `import torch`",
+            4,
+            lambda _, word=word: _timed("-m", "sequoia_like.main", word),
+            lambda _: _timed("-c", "import torch"),
+            "-",
+            seeds=5,
+        )
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (supervised, agents, whole)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--dataset", type=Path, required=True)
+    parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
+    options = parser.parse_args()
+    for name in options.tables:
+        comparisons = tables[name](str(options.dataset.absolute()))
+        write_table(PAGE, name, HEADER, [comparison.row() for comparison in comparisons])
