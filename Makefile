@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test grid lint
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed
 	$(BIN)/pytest -n 2
+
+grid: .venv/installed
+	$(BIN)/pytest -n 2 -m grid
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ _STRATEGIES = {
     "baseline": {},
     "er": {"er": {"buffer_size": fashion.BUFFER_SIZE}},
     # Every row of a task, as Avalanche takes.
-    "ewc": {"ewc": {"fisher_samples": 12_000, "decay": 1.0}},
+    "ewc": {"ewc": {"samples": 12_000, "decay": 1.0}},
 }
 ONE_TASK = {"setting": "traditional_rl", "nb_tasks": 1}
 _OFF_POLICY = {"dataset": "Pendulum-v1", "num_envs": 1, "hidden": [256, 256]} | {

@@ -10,13 +10,23 @@ if TYPE_CHECKING:
     from sequoia_like.core.assumptions import Assumptions as Assumptions
     from sequoia_like.core.assumptions import Needs as Needs
     from sequoia_like.core.batch import Actions as Actions
+    from sequoia_like.core.batch import Batch as Batch
     from sequoia_like.core.batch import ForwardPass as ForwardPass
     from sequoia_like.core.batch import Observations as Observations
     from sequoia_like.core.batch import Rewards as Rewards
     from sequoia_like.core.config import Config as Config
+    from sequoia_like.core.distributions import Categorical as Categorical
+    from sequoia_like.core.distributions import Distribution as Distribution
+    from sequoia_like.core.distributions import Normal as Normal
+    from sequoia_like.core.distributions import Prediction as Prediction
     from sequoia_like.core.environment import Environment as Environment
     from sequoia_like.core.errors import BudgetExhausted as BudgetExhausted
+    from sequoia_like.core.errors import NotApplicable as NotApplicable
+    from sequoia_like.core.errors import ProtocolError as ProtocolError
+    from sequoia_like.core.errors import SequoiaWarning as SequoiaWarning
+    from sequoia_like.core.errors import TrainingDiverged as TrainingDiverged
     from sequoia_like.core.errors import UserError as UserError
+    from sequoia_like.core.errors import WorkerFailed as WorkerFailed
     from sequoia_like.core.loss import Loss as Loss
     from sequoia_like.core.method import Method as Method
     from sequoia_like.core.metrics import ClassificationMetrics as ClassificationMetrics
@@ -34,10 +44,19 @@ __all__, __getattr__ = lazy_exports(
     __name__,
     {
         "core.assumptions": ["Assumptions", "Needs"],
-        "core.batch": ["Actions", "ForwardPass", "Observations", "Rewards"],
+        "core.batch": ["Actions", "Batch", "ForwardPass", "Observations", "Rewards"],
         "core.config": ["Config"],
+        "core.distributions": ["Categorical", "Distribution", "Normal", "Prediction"],
         "core.environment": ["Environment"],
-        "core.errors": ["BudgetExhausted", "UserError"],
+        "core.errors": [
+            "BudgetExhausted",
+            "NotApplicable",
+            "ProtocolError",
+            "SequoiaWarning",
+            "TrainingDiverged",
+            "UserError",
+            "WorkerFailed",
+        ],
         "core.loss": ["Loss"],
         "core.method": ["Method"],
         "core.metrics": [

@@ -96,14 +96,17 @@ def _run(arguments: Sequence[str]) -> None:
         for name, value in vars(namespace).items()
     }
     experiment = Choices(flags).build()
-    results = experiment.run()
+    _show(experiment.run(), experiment.config.output_dir)
+
+
+def _show(results: Any, directory: Path | None) -> None:
     from sequoia_like.runs.team import under_torchrun
 
     if (place := under_torchrun()) is not None and place.rank:
         return
     print(results.summary())
-    if experiment.config.output_dir is not None:
-        print(f"\nResults and plots are in {experiment.config.output_dir}")
+    if directory is not None:
+        print(f"\nResults and plots are in {directory}")
 
 
 def _info(arguments: Sequence[str]) -> None:
@@ -197,7 +200,7 @@ def _resume(arguments: Sequence[str]) -> int:
         if (directory / name).exists():
             with as_it_was_started(directory / name) as options:
                 return run(options)
-    print(resume(directory).summary())
+    _show(resume(directory), directory)
     return 0
 
 

@@ -2,17 +2,20 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
 
+from sequoia_like.experiments import Report
 from sequoia_like.experiments.info import applicability
 from sequoia_like.main import main
 
 ROOT = Path(__file__).parents[1]
+TUTORIAL = ROOT / "docs/tutorial.md"
 EXAMPLES = [
     pytest.param(language, code, id=f"{page.stem}-{number}")
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md")} - {TUTORIAL})]
     for number, (language, code) in enumerate(
         re.findall(r"```(python|sh|yaml)\n(.*?)```", page.read_text("utf-8"), re.S)
     )
@@ -33,6 +36,40 @@ def test_example(language, code, tmp_path, monkeypatch, capsys):
         for line in re.findall(r"^sequoia-like (.*)", code, re.M):
             assert main(shlex.split(line)) == 0
     assert capsys.readouterr().out
+
+
+SHORTER = {"--max_runs 8": "--max_runs 1", "0 1 2 3 4": "0", "10000": "256"}
+
+
+@pytest.mark.parametrize("changes", [SHORTER, pytest.param({}, marks=pytest.mark.grid)])
+def test_the_tutorial_ends_with_two_tables(changes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = TUTORIAL.read_text("utf-8")
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    for language, file, code in re.findall(r"```(python|sh) ?(\S*)\n(.*?)```", text, re.S):
+        if file:
+            assert len(code.splitlines()) < 40
+            Path(file).write_text(code)
+        elif language == "python":
+            exec(code)
+        else:
+            assert not any(main(shlex.split(line)[1:]) for line in code.splitlines())
+    del sys.modules["echo"]
+    assert Path("paper/report.tex").read_text().count(r"\begin{table}") == 2
+    scores = Report.load("paper").to_dataframe().set_index("method").objective
+    assert len(scores) == 8 and scores["echo:Echo"] > 2 * scores["baseline"]
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+                slugs = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in slugs, (page.name, file, anchor)
 
 
 def test_the_table_of_what_applies_where_is_the_generated_one():

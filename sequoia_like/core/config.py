@@ -49,7 +49,7 @@ class Config(CheckedOptions):
     tensorboard: bool = False
     # Log to Weights & Biases.
     wandb: bool = False
-    # The Weights & Biases project. Unset: sequoia-like.
+    # The Weights & Biases project. Unset: WANDB_PROJECT, else sequoia-like.
     wandb_project: str | None = None
     # Further Lightning loggers, from Python.
     loggers: tuple[Any, ...] = ()

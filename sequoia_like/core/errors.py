@@ -5,6 +5,15 @@ import importlib.util
 import warnings
 from collections.abc import Iterable
 
+# The extra that installs each optional module.
+EXTRAS = {
+    **{name: name for name in ("continuum", "minigrid", "mujoco", "ray", "tensorboard")},
+    "optuna": "sweep",
+    "pygame": "pixels",
+    "stable_baselines3": "sb3",
+    "timm": "pretrained",
+}
+
 
 class UserError(ValueError):
     """A mistake in options or data. The command line prints it and exits with 2."""
@@ -57,9 +66,20 @@ def warn(message: str) -> None:
     warnings.warn(message, SequoiaWarning, stacklevel=3)
 
 
-def require_extra(module: str, extra: str) -> None:
+def require_extra(module: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise UserError(f'{module} is not installed. In the clone, run: pip install ".[{extra}]"')
+        raise UserError(
+            f'{module} is not installed. In the clone, run: pip install ".[{EXTRAS[module]}]"'
+        )
+
+
+def require_missing_extra(error: BaseException | None) -> None:
+    """Name the extra, if another library's error comes of lacking one."""
+    while error is not None:
+        package = (getattr(error, "name", None) or "").partition(".")[0]
+        if isinstance(error, ModuleNotFoundError) and package in EXTRAS:
+            require_extra(package)
+        error = error.__cause__
 
 
 def suggest(name: object, choices: Iterable[str], listed: bool = True) -> str:

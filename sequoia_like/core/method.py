@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sequoia_like.core.errors import NotApplicable
 from sequoia_like.core.named import Configurable
-from sequoia_like.core.options import option_values
 
 if TYPE_CHECKING:
     from gymnasium.spaces import Space
@@ -88,10 +86,6 @@ class Method(Configurable, ABC):
     def statistics(self) -> dict[str, float]:
         """Costs to record in the results, such as updates made and bytes stored."""
         return {}
-
-    def effective_options(self) -> dict[str, Any]:
-        """The options that took effect in the configured run, as a config file would give them."""
-        return option_values(self.hparams) if dataclasses.is_dataclass(self.hparams) else {}
 
     @classmethod
     def option_groups(cls, kind: str | None, given: Mapping[str, Any]) -> list[Any]:

@@ -26,6 +26,8 @@ class Configurable:
     # those of a preset, and those left at their defaults in an `HParams` object.
     given: Mapping[str, Any] = MappingProxyType({})
     optional: frozenset[str] = frozenset()
+    # The options without effect in the configured run, each with the reason.
+    _unused: Mapping[str, str] = MappingProxyType({})
     # What `hparams` held when this object last wrote to it.
     _settled: Mapping[str, Any] = MappingProxyType({})
 
@@ -65,6 +67,13 @@ class Configurable:
             yield
         finally:
             self._settled = {} if self.hparams is None else option_values(self.hparams)
+
+    def effective_options(self) -> dict[str, Any]:
+        """The options that took effect in the configured run, as a config file would give them."""
+        return {name: v for name, v in self.own_options().items() if name not in self._unused}
+
+    def own_options(self) -> dict[str, Any]:
+        return option_values(self.hparams) if dataclasses.is_dataclass(self.hparams) else {}
 
     def option_prefix(self) -> str:
         """What stands before an option's name in a flag."""

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from sequoia_like.core.errors import UnknownOption, UserError, suggest
+from sequoia_like.core.errors import UnknownOption, UserError, require_missing_extra, suggest
 
 T = TypeVar("T")
 
@@ -212,6 +212,7 @@ def look_up(option: str, value: Any, built_in: Mapping[str, Any]) -> Any:
     try:
         return pkgutil.resolve_name(value)
     except (ImportError, AttributeError, ValueError) as error:
+        require_missing_extra(error)
         raise UserError(f"Cannot load the {option} {value!r}: {error}.") from error
 
 

@@ -1,6 +1,7 @@
 """Saving and restoring objects as plain containers of tensors, which load with `weights_only`."""
 
 import os
+import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -91,6 +92,20 @@ def pack(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     raise TypeError(f"a checkpoint cannot hold a {type(value).__name__}")
+
+
+def checksum(state: Any) -> Any:
+    """Equal for states that a checkpoint would hold alike."""
+
+    def of_packed(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            flat = value.detach().cpu().reshape(-1).contiguous()
+            return zlib.crc32(flat.view(torch.uint8).numpy().data)
+        if isinstance(value, dict):
+            return {key: of_packed(item) for key, item in value.items()}
+        return [*map(of_packed, value)] if isinstance(value, list | tuple) else repr(value)
+
+    return of_packed(pack(state))
 
 
 def _subclasses(base: type[object]) -> dict[str, type]:

@@ -8,7 +8,12 @@ if TYPE_CHECKING:
     from sequoia_like.experiments.experiment import Experiment as Experiment
     from sequoia_like.experiments.experiment import make_experiment as make_experiment
     from sequoia_like.experiments.report.report import Report as Report
+    from sequoia_like.experiments.stored import resume as resume
+    from sequoia_like.experiments.studies.study import Cell as Cell
+    from sequoia_like.experiments.studies.study import StudyResults as StudyResults
     from sequoia_like.experiments.studies.study import run_study as run_study
+    from sequoia_like.experiments.studies.sweep import SweepResults as SweepResults
+    from sequoia_like.experiments.studies.sweep import Trial as Trial
     from sequoia_like.experiments.studies.sweep import run_sweep as run_sweep
 
 __all__, __getattr__ = lazy_exports(
@@ -16,7 +21,8 @@ __all__, __getattr__ = lazy_exports(
     {
         "experiment": ["Experiment", "make_experiment"],
         "report.report": ["Report"],
-        "studies.study": ["run_study"],
-        "studies.sweep": ["run_sweep"],
+        "stored": ["resume"],
+        "studies.study": ["Cell", "StudyResults", "run_study"],
+        "studies.sweep": ["SweepResults", "Trial", "run_sweep"],
     },
 )

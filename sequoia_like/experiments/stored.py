@@ -71,7 +71,7 @@ def load_method(directory: str | Path, method: Method | None = None, device: str
     if checkpoint["scores"]["fits"] < view.nb_fits:
         warn(f"This is the method at step {checkpoint['step']}, not at the end of training.")
     with importing_from(manifest["working_directory"]), seeded_globals(view.seed, place):
-        method = method or _rebuilt_method(manifest["config"])
+        method = method or _rebuilt_method(_stored_options(directory, manifest))
         method.configure(view)
     method.load_state_dict(unpack(checkpoint["method"]))  # type: ignore[attr-defined]
     method.training = False

@@ -9,10 +9,11 @@ from gymnasium.spaces import Discrete, Space
 from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.method import Method
+from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
 
 
-class RandomMethod(Method):
+class RandomMethod(Method, Stateful):
     """Chance level: random actions, and no learning.
 
     Given task labels, it guesses among that task's classes.

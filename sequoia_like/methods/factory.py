@@ -36,7 +36,7 @@ class Recipe:
 
     name: str
     learner_name: str
-    learner: type[Method]
+    learner: Any
     strategies: dict[str, Any]
 
     @classmethod
@@ -57,14 +57,14 @@ class Recipe:
                 )
         if len(dict(strategies)) < len(strategies):
             raise UserError(f"{name!r} names a strategy twice.")
-        if strategies and not hasattr(learner, "strategies"):
+        if strategies and not hasattr(learner, "why_not_with"):
             raise UserError(f"{learner_name} takes no strategies, so {name!r} cannot work.")
         check_combination(dict(strategies))
         return cls("+".join(parts), learner_name, learner, dict(strategies))
 
     def why_not_applicable(self, setting: Any) -> str | None:
         for name, strategy in self.strategies.items():
-            if reason := strategy.needs.unmet_by(setting.assumptions):
+            if reason := self.learner.why_not_with(strategy, setting):
                 return reason.replace("it", name, 1)
         return self.learner.why_not_applicable(setting)
 

@@ -3,7 +3,7 @@ setting: traditional_rl
 method: dreamer
 dataset: Pendulum-v1
 pixels: true
-pixel_size: 32
+image_size: 32
 frame_stack: 1
 nb_tasks: 1
 train_steps_per_task: 10000

@@ -1,11 +1,13 @@
 """What differs between Lightning's loggers: how they start, take pictures and tables, and end."""
 
+import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
+from sequoia_like.core import ranks
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import UserError, require_extra
 from sequoia_like.core.files import atomic_write
@@ -93,7 +95,7 @@ class WandbTracker(LoggerTracker):
 
 def check_trackers(config: Config) -> None:
     if config.tensorboard:
-        require_extra("tensorboard", "tensorboard")
+        require_extra("tensorboard")
     if config.loggers:
         from pytorch_lightning.loggers import Logger
 
@@ -103,11 +105,19 @@ def check_trackers(config: Config) -> None:
             )
 
 
+def tell_lightning_the_rank() -> None:
+    """It would go by Slurm's task number, and independent runs under `srun` would log nothing."""
+    from pytorch_lightning.utilities import rank_zero_only
+
+    rank_zero_only.rank = ranks.place().rank
+
+
 def make_trackers(config: Config, run_id: str, first_step: int) -> list[LoggerTracker]:
     if not (config.loggers or config.tensorboard or config.wandb):
         return []
     from pytorch_lightning.loggers import TensorBoardLogger, WandbLogger
 
+    tell_lightning_the_rank()
     trackers: list[LoggerTracker] = []
     for logger in config.loggers:
         if isinstance(logger, WandbLogger):
@@ -128,10 +138,11 @@ def make_trackers(config: Config, run_id: str, first_step: int) -> list[LoggerTr
             )
         )
     if config.wandb:
-        project = config.wandb_project or "sequoia-like"
-        trackers.append(
-            WandbTracker(
-                WandbLogger(directory.name, directory, id=run_id, project=project), is_ours=True
-            )
-        )
+        import wandb
+
+        project = config.wandb_project or os.environ.get("WANDB_PROJECT") or "sequoia-like"
+        # Lightning joins a run that the user has open, which is then not ours to finish.
+        is_ours = wandb.run is None
+        logger = WandbLogger(directory.name, directory, id=run_id, project=project)
+        trackers.append(WandbTracker(logger, is_ours))
     return trackers

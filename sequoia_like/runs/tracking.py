@@ -1,6 +1,7 @@
 """Sending a run's values to every logger, on one step axis. No logger can stop the run."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -83,4 +84,8 @@ class Tracking:
 
     def close(self, succeeded: bool) -> None:
         self.save()
+        # Left open, a failed logger's run would be joined by the next in this process.
+        for tracker in (tracker for tracker in self._trackers if tracker in self._failed):
+            with suppress(Exception):
+                tracker.close(succeeded=False)
         self._tell(self._trackers, "close", succeeded)

@@ -1,7 +1,6 @@
 """Measurements of a method, taken at each evaluation."""
 
 import inspect
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,23 +10,13 @@ from sequoia_like.core.batch import Observations
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.method import Method
 from sequoia_like.core.options import look_up
-from sequoia_like.core.state import pack
+from sequoia_like.core.state import checksum
 
 _SAMPLE_SIZE = 1000
 
 
-def _checksum(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return zlib.crc32(
-            value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
-        )
-    if isinstance(value, dict):
-        return {key: _checksum(item) for key, item in value.items()}
-    return [_checksum(item) for item in value] if isinstance(value, list | tuple) else repr(value)
-
-
 def _state_checksum(method: Any) -> Any:
-    return _checksum(pack(method.state_dict())) if method.can_resume else None
+    return checksum(method.state_dict()) if method.can_resume else None
 
 
 def _wants_observations(probe: Any) -> bool:

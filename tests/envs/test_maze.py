@@ -141,7 +141,7 @@ def test_demonstrations_roam_the_maze_and_tell_nothing_of_the_goal():
 
 
 def test_demonstrations_are_seen_as_the_setting_shows_them():
-    data = demonstrations(5, dataset=MAZES[0], pixels=True, pixel_size=20, frame_stack=2)
+    data = demonstrations(5, dataset=MAZES[0], pixels=True, image_size=20, frame_stack=2)
     assert data.x.shape == (5, 2, 20, 20) and data.x.max() == 1
     assert demonstrations(5, dataset="CartPole-v1") is None
 

@@ -95,7 +95,7 @@ def test_variants_whose_tensors_take_other_paths(name, dataset, more, tmp_path):
 
 def test_dreamer_on_pixels(tmp_path):
     # On a GPU, fused Adam is strict about the layout of the decoder's channels-last weights.
-    setting = maze(TraditionalRLSetting, pixels=True, pixel_size=12, frame_stack=1, nb_tasks=1)
+    setting = maze(TraditionalRLSetting, pixels=True, image_size=12, frame_stack=1, nb_tasks=1)
     assert_trains_and_loads_on_the_cpu(setting, "dreamer", SYSTEMS["dreamer"], tmp_path)
 
 

@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.utilities import rank_zero_only
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sequoia_like import Config, Observations, Results, UserError
@@ -56,6 +57,12 @@ def test_tensorboard_shows_one_unbroken_run(tmp_path):
     assert (
         b"buffer_size: 200" in events.Tensors("config/text_summary")[0].tensor_proto.string_val[0]
     )
+
+
+def test_a_run_logs_whatever_slurm_task_it_is(tmp_path, monkeypatch):
+    monkeypatch.setattr(rank_zero_only, "rank", 3)
+    trained(tiny("incremental_sl"), config=Config(loggers=CSVLogger(tmp_path, "own", 0)))
+    assert column(tmp_path / "own/version_0/metrics.csv", "eval/mean")
 
 
 def test_a_method_can_log_values_and_images(tmp_path):

@@ -91,3 +91,14 @@ class Steady(OneState):
 
     def __init__(self, continuous):
         self.action_space = Box(-1, 1, (1,)) if continuous else Discrete(2)
+
+
+class AsPicture(gym.ObservationWrapper):
+    """A vector, repeated to fill a small square. Rendering would take far longer."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = Box(-np.inf, np.inf, (1, 3, 3))
+
+    def observation(self, observation):
+        return np.resize(observation, (1, 3, 3))

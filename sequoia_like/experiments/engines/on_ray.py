@@ -78,7 +78,7 @@ class RayEngine(Engine):
 
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)
-        require_extra("ray", "ray")
+        require_extra("ray")
         if (options.ray_address or "").startswith("ray://"):
             raise UserError(
                 "Ray Client cannot stream a run's files back. Start the study on a machine of the "

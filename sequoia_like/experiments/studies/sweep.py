@@ -100,7 +100,7 @@ def _shown(value: Any) -> str:
 
 class _Sweep:
     def __init__(self, options: Mapping[str, Any]) -> None:
-        require_extra("optuna", "sweep")
+        require_extra("optuna")
         self.given = merged(options, {"seed": "seeds"})
         if "method" in self.given:
             self.given["method"] = method_name(self.given["method"])

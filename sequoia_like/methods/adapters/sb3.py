@@ -19,7 +19,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Space
 
 from sequoia_like.core.batch import Observations, map_tensors
 from sequoia_like.core.environment import Environment
-from sequoia_like.core.errors import BudgetExhausted, UserError, warn
+from sequoia_like.core.errors import BudgetExhausted, UserError, require_extra, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.options import Positive, refuse_unknown
 from sequoia_like.core.search import tunable
@@ -58,10 +58,8 @@ class SB3Method(Method, target_setting=ContinualRLSetting):
     resumes_within_fit = False
 
     def configure(self, setting: SettingView) -> None:
-        try:
-            agent_class = _sb3(self.algorithm)
-        except ImportError as error:
-            raise UserError(f"{self.name} needs the extra sb3: {error}.") from error
+        require_extra("stable_baselines3")
+        agent_class = _sb3(self.algorithm)
         options, space = self.hparams, setting.observation_space
         arguments = dict(options.arguments or {})
         known = inspect.signature(agent_class).parameters

@@ -98,8 +98,7 @@ class A3C(BaselineMethod, target_setting=ContinualRLSetting, name="a3c"):
                 f"The {setting.batch_size} lanes (num_envs) cannot be shared equally among "
                 f"{self.head_hparams.workers} workers."
             )
-        precision = str((self.hparams.trainer_options or {}).get("precision", 32))
-        if setting.device.type != "cpu" or precision not in ("32", "32-true"):
+        if setting.device.type != "cpu" or self._trainers.precision != "32-true":
             raise UserError("The workers of a3c run on the CPU, in 32-bit precision.")
 
     def busy_workers(self) -> int:

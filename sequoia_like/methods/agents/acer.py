@@ -17,10 +17,9 @@ from torch.nn import functional as F
 from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
 from sequoia_like.core.distributions import Categorical, Prediction, categorical_of
 from sequoia_like.core.loss import Loss
-from sequoia_like.core.options import Count, Fraction, Index, NonNegative, Positive
+from sequoia_like.core.options import Count, Index, NonNegative, Positive, Share
 from sequoia_like.core.search import tunable
-from sequoia_like.methods.agents.critics import Critic
-from sequoia_like.methods.agents.dqn import of_actions
+from sequoia_like.methods.agents.critics import Critic, of_actions
 from sequoia_like.methods.agents.replay import Replay, ReplayOptions
 from sequoia_like.methods.agents.trailing import TrailingModel
 from sequoia_like.methods.baseline.heads.actor import ActorHead
@@ -112,7 +111,7 @@ class SegmentReplay(Replay):
 
     def _update(self, rows: Rows, is_new: bool) -> Loss:
         loss = self.updater.update(rows, is_new=is_new)
-        self.learner.catch_up(1 - self.options.average_decay)
+        self.learner.catch_up(self.options.tau)
         return loss
 
 
@@ -131,8 +130,8 @@ class ACERHead(ActorHead):
         truncation: Positive = 10.0
         # How fast a step may leave the average policy, delta.
         trust_region: Positive = 1.0
-        # The weight that the average policy keeps in each update.
-        average_decay: Fraction = 0.99
+        # How far the average policy moves toward the learner's in each update.
+        tau: Share = 0.01
 
     action_spaces = (Discrete,)
     routine = SegmentReplay

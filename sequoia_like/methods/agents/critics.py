@@ -23,6 +23,11 @@ def bounded_size(space: Any) -> int:
     return flat_size(space)
 
 
+def of_actions(values: Tensor, actions: Tensor) -> Tensor:
+    """From values whose last two dimensions are [row, action], those of each row's action."""
+    return values[..., torch.arange(len(actions)), actions]
+
+
 class Critic(nn.Module):
     """Q(s, a) of a continuous action, or Q(s, ·) of every discrete one."""
 

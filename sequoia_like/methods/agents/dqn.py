@@ -15,16 +15,12 @@ from sequoia_like.core.distributions import Categorical, Prediction, categorical
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Positive, Share
 from sequoia_like.core.search import tunable
+from sequoia_like.methods.agents.critics import of_actions
 from sequoia_like.methods.agents.off_policy import OffPolicyHead, OffPolicyModel, Successors
 from sequoia_like.methods.baseline.heads.base import HeadSpec
 from sequoia_like.methods.baseline.method import BaselineMethod
 from sequoia_like.methods.driver.learner import Learner
 from sequoia_like.settings import ContinualRLSetting
-
-
-def of_actions(values: Tensor, actions: Tensor) -> Tensor:
-    """From values whose last two dimensions are [row, action], those of each row's action."""
-    return values[..., torch.arange(len(actions)), actions]
 
 
 class DQNHead(OffPolicyHead):

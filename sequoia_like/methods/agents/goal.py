@@ -15,6 +15,7 @@ from sequoia_like.methods.agents.off_policy import OffPolicyModel
 from sequoia_like.methods.agents.sac import SACHead
 from sequoia_like.methods.agents.td3 import TD3Head
 from sequoia_like.methods.baseline.method import BaselineMethod
+from sequoia_like.methods.driver.strategy import Strategy
 from sequoia_like.settings import ContinualRLSetting
 
 # The keys of Gymnasium's goal dictionaries.
@@ -45,6 +46,12 @@ class GoalSACHead(SACHead):
 
 class GoalConditioned(BaselineMethod, target_setting=ContinualRLSetting):
     model_class = OffPolicyModel
+
+    @classmethod
+    def why_not_with(cls, strategy: type[Strategy], setting: Any) -> str | None:
+        if strategy.needs.images:
+            return f"it needs images, and {cls.name} takes dictionaries"
+        return super().why_not_with(strategy, setting)
 
     def configure(self, setting: SettingView) -> None:
         if not has_goal(setting.observation_space):

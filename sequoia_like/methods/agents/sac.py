@@ -25,8 +25,7 @@ from sequoia_like.core.distributions import (
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Positive
-from sequoia_like.methods.agents.critics import Critics, bounded_size
-from sequoia_like.methods.agents.dqn import of_actions
+from sequoia_like.methods.agents.critics import Critics, bounded_size, of_actions
 from sequoia_like.methods.agents.off_policy import OffPolicyHead, OffPolicyModel, Successors
 from sequoia_like.methods.baseline.heads.base import HeadSpec
 from sequoia_like.methods.baseline.method import BaselineMethod

@@ -270,7 +270,7 @@ class BaselineMethod(DrivenMethod):
             return actions
         return Actions(self.model.to_environment(actions.distribution.sample()))
 
-    def own_options(self) -> Mapping[str, Any]:
+    def own_options(self) -> dict[str, Any]:
         return option_values(self.hparams) | option_values(self.head_hparams)
 
 

@@ -71,10 +71,6 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         self._waiting: list[tuple[Tensor, Tensor]] = []
         self._solution: tuple[Tensor, Tensor, Tensor] | None = None
 
-    def effective_options(self) -> dict[str, Any]:
-        options = super().effective_options()
-        return {name: value for name, value in options.items() if name not in self._unused}
-
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         # What a run on the CPU saved is loaded onto the CPU, whatever the device is now.

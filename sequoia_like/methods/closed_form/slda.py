@@ -5,16 +5,13 @@ covariance within classes. All classes are taken to be equally likely.
 """
 
 from dataclasses import dataclass
-from typing import Annotated
 
 import torch
 from torch import Tensor
 
-from sequoia_like.core.options import Check
+from sequoia_like.core.options import Share
 from sequoia_like.core.search import tunable
 from sequoia_like.methods.closed_form.base import ClosedFormMethod, Sums
-
-Shrinkage = Annotated[float, Check(lambda value: 0 < value <= 1, "above 0, and at most 1")]
 
 
 class SLDA(ClosedFormMethod):
@@ -23,7 +20,7 @@ class SLDA(ClosedFormMethod):
     @dataclass
     class HParams(ClosedFormMethod.HParams):
         # How far the covariance is moved toward a multiple of the identity, epsilon.
-        shrinkage: Shrinkage = tunable(0.01, low=1e-5, high=0.5, log=True)
+        shrinkage: Share = tunable(0.01, low=1e-5, high=0.5, log=True)
 
     def further_sums(self, h: Tensor) -> Sums:
         return {"hh": h.T @ h}

@@ -13,7 +13,7 @@ from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import TrainingDiverged, UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.method import Method
-from sequoia_like.core.options import AtLeastTwo, Count, Index, Positive, build, option_values
+from sequoia_like.core.options import AtLeastTwo, Count, Index, Positive, build
 from sequoia_like.core.search import tunable
 from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generator
 from sequoia_like.core.state import Stateful
@@ -261,7 +261,3 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
             "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
             "buffer_bytes": self.buffer.nbytes,
         }
-
-    def effective_options(self) -> dict[str, Any]:
-        values = option_values(self.hparams)
-        return {name: value for name, value in values.items() if name not in self._unused}

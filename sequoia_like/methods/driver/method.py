@@ -17,7 +17,6 @@ from sequoia_like.core.errors import NotApplicable, TrainingDiverged, UserError,
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.method import Method
 from sequoia_like.core.metrics import GradientUsageMetric
-from sequoia_like.core.options import option_values
 from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generator
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
@@ -117,10 +116,15 @@ class DrivenMethod(Method, Stateful):
     def _diverter(self) -> Strategy | None:
         return next((s for s in self.strategies if s.overrides("divert_rows")), None)
 
+    @classmethod
+    def why_not_with(cls, strategy: type[Strategy], setting: Any) -> str | None:
+        """The reason why a strategy cannot serve this learner in a setting class, or None."""
+        return strategy.needs.unmet_by(setting.assumptions)
+
     def check_setting(self, setting: Any) -> None:
         super().check_setting(setting)
         for strategy in self.strategies:
-            if reason := strategy.needs.unmet_by(setting.assumptions):
+            if reason := self.why_not_with(type(strategy), setting):
                 raise NotApplicable(f"{strategy.name} does not apply to {setting.name}: {reason}.")
 
     def configure(self, setting: SettingView) -> None:
@@ -138,7 +142,7 @@ class DrivenMethod(Method, Stateful):
             for strategy in self.strategies:
                 self._attach(strategy, setting)
         parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        scales_loss = str((options.trainer_options or {}).get("precision")) in ("16", "16-mixed")
+        scales_loss = self._trainers.precision == "16-mixed"
         optimisation = Optimisation(parameters, options, self._unused, setting.nb_fits, scales_loss)
         if optimisation.follows_validation and not self._validates:
             raise UserError(
@@ -310,14 +314,9 @@ class DrivenMethod(Method, Stateful):
             **totals,
         }
 
-    def own_options(self) -> Mapping[str, Any]:
-        return option_values(self.hparams)
-
     def effective_options(self) -> dict[str, Any]:
-        own = {
-            name: value for name, value in self.own_options().items() if name not in self._unused
-        }
-        return own | {strategy.name: strategy.effective_options() for strategy in self.strategies}
+        strategies = {strategy.name: strategy.effective_options() for strategy in self.strategies}
+        return super().effective_options() | strategies
 
     def state_dict(self) -> dict[str, Any]:
         # Such a checkpoint would push out the last good one.

@@ -84,8 +84,10 @@ class Optimisation(Stateful):
         # A fused optimiser undoes loss scaling itself, too late for gradient edits and clipping.
         if options.optimizer in ("adam", "adamw") and not scales_loss:
             arguments["fused"] = True
-        on_cpu = not scales_loss and all(parameter.is_cpu for parameter in parameters)
-        factory = look_up("optimizer", options.optimizer, _ON_CPU if on_cpu else OPTIMIZERS)
+        # A user's scheduler can set more than the rate: OneCycleLR gives RMSprop momentum.
+        is_plain = not scales_loss and is_built_in(options.lr_schedule)
+        is_direct = is_plain and all(parameter.is_cpu for parameter in parameters)
+        factory = look_up("optimizer", options.optimizer, _ON_CPU if is_direct else OPTIMIZERS)
         self.optimizer = call_factory("optimizer", factory, parameters, **arguments)
         if not isinstance(self.optimizer, torch.optim.Optimizer):
             raise UserError(f"optimizer must make a torch optimiser, not {self.optimizer!r}.")
@@ -153,8 +155,7 @@ class Optimisation(Stateful):
         self.after_update()
 
     def step(self) -> None:
-        # A scheduler watches `step`.
-        if isinstance(self.optimizer, kernels.Direct) and self.scheduler is None:
+        if isinstance(self.optimizer, kernels.Direct):
             self.optimizer.move()
         else:
             self.optimizer.step()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -11,7 +11,6 @@ from sequoia_like.core.batch import Actions, ForwardPass, Inputs
 from sequoia_like.core.errors import NotApplicable, UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.named import Configurable
-from sequoia_like.core.options import option_values
 from sequoia_like.core.seeding import torch_generator
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
@@ -93,13 +92,6 @@ class Strategy(Configurable, Stateful):
     def require_trainable_encoder(self) -> None:
         if not any(parameter.requires_grad for parameter in self.learner.encoder.parameters()):
             raise UserError(f"{self.name} has no effect: the encoder has no weights to train.")
-
-    def effective_options(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in option_values(self.hparams).items()
-            if name not in self._unused
-        }
 
     def unused_options(self, setting: SettingView) -> dict[str, str]:
         """Options that do nothing in this setting, each with words to follow "has no effect"."""

@@ -2,12 +2,14 @@
 
 import inspect
 import logging
+import os
 import signal
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -25,6 +27,7 @@ from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import refuse_unknown
 from sequoia_like.methods.driver.ddp import PLACEMENT, ddp_arguments, processes_asked
 from sequoia_like.methods.driver.learner import Learner
+from sequoia_like.runs.trackers import tell_lightning_the_rank
 
 # Trainer arguments that would be ignored or would fight the driver, and what to use instead.
 _OWNED_BY_DRIVER = {
@@ -141,6 +144,7 @@ class TrainerFactory:
             )
         if trial.precision not in ("32-true", "16-mixed", "bf16-mixed"):
             raise UserError(f"precision must be 32, 16-mixed or bf16-mixed, not {trial.precision}.")
+        self.precision = trial.precision
         # `logger=True` would otherwise open a new log for each task.
         self._options["logger"] = trial.loggers or False
 
@@ -158,6 +162,7 @@ class TrainerFactory:
         } | self._options
         if ranks.place().size > 1:
             options |= ddp_arguments()
+        tell_lightning_the_rank()
         with _quiet_lightning():
             return Trainer(max_epochs=-1, callbacks=[_KeepSigterm(), *callbacks], **options)
 
@@ -186,8 +191,8 @@ def _forget_best_score(callback: Callback) -> None:
         callback.load_state_dict(
             ModelCheckpoint(mode=callback.mode).state_dict() | {"dirpath": callback.dirpath}
         )
-        # It would skip a save at the step number of its last one.
-        callback._last_global_step_saved = 0
+        # It would skip a save at the step number of its last one, and the closing `last.ckpt`.
+        callback._last_global_step_saved, callback._last_checkpoint_saved = 0, ""
 
 
 def run_trainer(
@@ -195,7 +200,9 @@ def run_trainer(
 ) -> None:
     device, on_interrupt = model.device, signal.getsignal(signal.SIGINT)
     try:
-        with _quiet_lightning():
+        with _quiet_lightning(), patch.dict(os.environ):
+            # After the user's `seed_everything`, DDP would reseed the generators in each fit.
+            os.environ.pop("PL_GLOBAL_SEED", None)
             trainer.fit(model, counter, range(1) if validate else None)
     except SIGTERMException:
         # Lightning would exit with 0, and the run would look finished.

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Space
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sequoia_like.core.errors import UserError, suggest, warn
+from sequoia_like.core.errors import UserError, require_extra, suggest, warn
 from sequoia_like.methods.encoders.built_in import image_shape
 
 PREFIX = "timm/"
@@ -20,12 +20,9 @@ def is_pretrained(encoder: object) -> bool:
 
 
 def _load(name: str) -> Any:
-    try:
-        import timm
-    except ImportError as error:
-        raise UserError(
-            f'{PREFIX}{name} needs timm. In the clone, run: pip install ".[pretrained]"'
-        ) from error
+    require_extra("timm")
+    import timm
+
     known = timm.list_pretrained()
     if ":" not in name and name not in (*known, *timm.list_models(pretrained=True)):
         raise UserError(

@@ -13,7 +13,7 @@ import torch
 from gymnasium.spaces import Box
 
 from sequoia_like.core.batch import Actions
-from sequoia_like.core.errors import NotApplicable, UserError
+from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Index, Positive, coerce, option_types
 from sequoia_like.core.search import DISCOUNTS, tunable
@@ -24,6 +24,7 @@ from sequoia_like.methods.baseline.heads.base import OutputHead
 from sequoia_like.methods.driver.feeds import Portion
 from sequoia_like.methods.driver.options import OptimiserOptions
 from sequoia_like.methods.driver.rows import Rows
+from sequoia_like.methods.driver.strategy import Strategy
 from sequoia_like.methods.hierarchy.base import Commanding, Hierarchy
 from sequoia_like.methods.hierarchy.worker import GoalSpace, Worker
 
@@ -144,12 +145,15 @@ class HIRO(Hierarchy, name="hiro"):
         own = {"early_stopping_patience": "in hiro, where it would restore only the manager"}
         return super().unused_options(setting) | own
 
+    @classmethod
+    def why_not_with(cls, strategy: type[Strategy], setting: Any) -> str | None:
+        if strategy.role == "isolates":
+            return "it cannot isolate hiro's tasks, which share a worker"
+        if strategy.needs.images:
+            return "it needs images, and hiro takes vectors"
+        return super().why_not_with(strategy, setting)
+
     def command_space(self, setting: SettingView) -> Box:
-        for strategy in self.strategies:
-            if strategy.role == "isolates":
-                raise NotApplicable(
-                    f"{strategy.name} cannot isolate hiro's tasks: they share a worker."
-                )
         self._goals = GoalSpace(setting.observation_space, self.hparams)
         return self._goals.box
 

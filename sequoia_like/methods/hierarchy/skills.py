@@ -49,8 +49,8 @@ class SkillTraining:
     skill_batch_size: Count = 128
     # Adam's step size, which falls linearly to 0.
     skill_learning_rate: Positive = 2e-3
-    # The weight of the KL to a unit Gaussian.
-    beta: NonNegative = 0.01
+    # The weight of the KL to a unit Gaussian, beta.
+    kl_scale: NonNegative = 0.01
 
 
 def state_space_of(space: Space[Any]) -> Box:
@@ -110,7 +110,7 @@ class SkillModel(nn.Module):
         """The same for one step of a closed-loop skill."""
         return self.decoder(torch.cat([z, self.state_encoder(self._seen(states))], 1)).float()
 
-    def loss(self, states: Tensor, codes: Tensor, beta: float) -> Loss:
+    def loss(self, states: Tensor, codes: Tensor, kl_scale: float) -> Loss:
         """Of sequences as [row, time]. An open-loop decoder needs only the first state."""
         posterior = _normal(self.posterior(self.reader(codes)[0][:, -1]))
         z = posterior.rsample()
@@ -124,7 +124,7 @@ class SkillModel(nn.Module):
             error = (decoded - codes.flatten(0, 1)).square().sum() / 2
         terms = {
             "reconstruction": error / len(z),
-            "kl": beta * posterior.kl(unit_normal(z)).mean(),
+            "kl": kl_scale * posterior.kl(unit_normal(z)).mean(),
             "prior": -self.prior(states[:, 0]).log_prob(z.detach()).mean(),
         }
         return Loss.of_terms("skills", terms)
@@ -143,7 +143,7 @@ class SkillModel(nn.Module):
             drawn = firsts[torch.randint(len(firsts), (options.skill_batch_size, 1))]
             steps = drawn + torch.arange(self.length)
             seen = states[steps if self.is_closed_loop else drawn]
-            loss = self.loss(seen.to(device), codes[steps].to(device), options.beta)
+            loss = self.loss(seen.to(device), codes[steps].to(device), options.kl_scale)
             check_finite(loss, update, device)
             optimisation.before_update(update / options.skill_updates)
             optimisation.minimise(loss.loss)

@@ -28,7 +28,7 @@ class EWC(Consolidating):
         # The strength, lambda. Unset: 10000 in SL, 100 in RL.
         coefficient: NonNegative | None = tunable(None, low=1, high=1e7, log=True)
         # Rows of each task that the Fisher is averaged over.
-        fisher_samples: Count = 1000
+        samples: Count = 1000
         # The Fisher's actions: all, by their probability; one drawn; or the rows' own.
         fisher: Literal["exact", "sampled", "empirical"] = "exact"
         # Gives online EWC: the factor on the old Fisher, gamma. Unset: a term for each task.
@@ -40,7 +40,7 @@ class EWC(Consolidating):
         super().configure(setting)
         if self.hparams.coefficient is None:
             self.hparams.coefficient = DEFAULT_COEFFICIENTS[setting.assumptions.kind]
-        self.sample_size = self.hparams.fisher_samples
+        self.sample_size = self.hparams.samples
         self.penalty = QuadraticPenalty(self.learner)
 
     def on_task_end(self, sample: Rows | None) -> None:

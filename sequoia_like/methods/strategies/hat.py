@@ -61,8 +61,7 @@ class HAT(Isolating):
         if not self._is_plain_chain():
             raise UserError(
                 f"{self.name} needs an encoder that is one chain of trainable Linear and Conv2d "
-                "layers, "
-                "without normalisation, such as mlp or conv."
+                "layers, without normalisation, such as mlp or conv."
             )
         self.sizes = [len(units) for units in self.chain]
         self.embeddings = nn.ParameterList(

@@ -25,13 +25,13 @@ class VAE(AE):
     @dataclass
     class HParams(AE.HParams):
         # The size of z.
-        code_size: Count = 32
-        # The weight of the KL term.
-        beta: NonNegative = tunable(1.0, low=0.01, high=10, log=True)
+        latent_size: Count = 32
+        # The weight of the KL term, beta.
+        kl_scale: NonNegative = tunable(1.0, low=0.01, high=10, log=True)
 
     def make_networks(self, code_size: int) -> nn.ModuleDict:
-        networks = super().make_networks(self.hparams.code_size)
-        networks["posterior"] = nn.Linear(code_size, 2 * self.hparams.code_size)
+        networks = super().make_networks(self.hparams.latent_size)
+        networks["posterior"] = nn.Linear(code_size, 2 * self.hparams.latent_size)
         return networks
 
     def extra_loss(self, step: Step) -> Loss:
@@ -42,6 +42,6 @@ class VAE(AE):
         divergence = posterior.kl(posterior.map(torch.zeros_like)).mean()
         terms = {
             "reconstruction": self.error(mean + posterior.log_std.exp() * noise, step.forward_pass),
-            "kl": self.hparams.beta * divergence / self.input_size,
+            "kl": self.hparams.kl_scale * divergence / self.input_size,
         }
         return Loss.of_terms(self.name, terms) * self.hparams.coefficient

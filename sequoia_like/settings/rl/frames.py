@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from PIL import Image
 
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import UserError, require_missing_extra
 from sequoia_like.settings.rl.observations import ObservationCodec, as_space
 
 
@@ -26,9 +26,10 @@ class Pictures(gym.ObservationWrapper[Any, Any, Any]):
         try:
             picture: Any = self.env.render()
         except Exception as error:
+            require_missing_extra(error)
             raise UserError(
-                f"The environment cannot render for pixels: {error}. Classic control needs the "
-                "extra pixels, and MuJoCo without a display needs MUJOCO_GL."
+                f"The environment cannot render for pixels: {error}. Without a display, MuJoCo "
+                "needs MUJOCO_GL."
             ) from error
         grey = Image.fromarray(picture).convert("L")
         return np.asarray(grey.resize(self._size, Image.Resampling.BOX))

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 import sequoia_like.envs  # noqa: F401
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import UserError, require_missing_extra
 from sequoia_like.core.options import call_factory, look_up
 from sequoia_like.settings.rl.frames import Pictures, Stacked
 
@@ -34,7 +34,7 @@ class EnvironmentFactory:
         maker: Any,
         wrappers: Sequence[Any],
         max_episode_steps: int | None,
-        pixel_size: int | None,
+        image_size: int | None,
         frames: int,
     ) -> None:
         maker, self._arguments = _with_arguments("dataset", maker)
@@ -50,14 +50,14 @@ class EnvironmentFactory:
             (look_up("wrapper", wrapper, _gymnasium_wrappers()), arguments)
             for wrapper, arguments in (_with_arguments("wrapper", wrapper) for wrapper in wrappers)
         ]
-        self._limit, self._pixel_size, self._frames = max_episode_steps, pixel_size, frames
-        if pixel_size and isinstance(self._maker, str):
+        self._limit, self._image_size, self._frames = max_episode_steps, image_size, frames
+        if image_size and isinstance(self._maker, str):
             self._arguments = {"render_mode": "rgb_array"} | self._arguments
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __call__(self) -> gym.Env[Any, Any]:
         env = self._from_id() if isinstance(self._maker, str) else self._from_function()
-        env = Pictures(env, self._pixel_size) if self._pixel_size else env
+        env = Pictures(env, self._image_size) if self._image_size else env
         for wrapper, arguments in self._wrappers:
             env = call_factory("wrapper", wrapper, env, **arguments)
             if not isinstance(env, gym.Env):
@@ -77,6 +77,7 @@ class EnvironmentFactory:
         try:
             return gym.make(self._maker, self._limit, disable_env_checker=True, **self._arguments)
         except (gym.error.Error, ImportError, TypeError) as error:
+            require_missing_extra(error)
             raise UserError(f"Cannot make the environment {self._maker!r}: {error}") from error
 
     def _from_function(self) -> gym.Env[Any, Any]:

@@ -16,6 +16,14 @@ from sequoia_like.core.spaces import channels_first
 Arrays = dict[str | None, np.ndarray]
 
 
+def _is_flattenable(space: spaces.Space[Any]) -> bool:
+    try:
+        return space.is_np_flattenable and not isinstance(space, spaces.Text)
+    except NotImplementedError:
+        # A library's own space, such as MiniGrid's mission.
+        return False
+
+
 def _converter(space: spaces.Space[Any]) -> tuple[Callable[[Any], Any], spaces.Box]:
     if isinstance(space, spaces.Box) and space.shape:
         is_image = (
@@ -23,7 +31,7 @@ def _converter(space: spaces.Space[Any]) -> tuple[Callable[[Any], Any], spaces.B
         )
         convert: Callable[[Any], Any] = channels_first if is_image else np.asarray
         flat = space
-    elif space.is_np_flattenable and not isinstance(space, spaces.Text):
+    elif _is_flattenable(space):
         # Discrete parts become one-hot.
         convert, flattened = partial(spaces.flatten, space), spaces.flatten_space(space)
         assert isinstance(flattened, spaces.Box)

@@ -32,6 +32,11 @@ _ONLY_SCHEDULED: dict[type, tuple[str, ...]] = {
     classic.PendulumEnv: ("dt", "max_torque"),
     classic.AcrobotEnv: ("dt",),
 }
+# These MuJoCo bodies touch nothing, and the first two move in a level plane.
+_IDLE = {
+    **dict.fromkeys(("SwimmerEnv", "ReacherEnv"), ("gravity", "friction")),
+    **dict.fromkeys(("InvertedPendulumEnv", "InvertedDoublePendulumEnv"), ("friction",)),
+}
 _MAY_BE_ZERO_OR_LESS = ("gravity", "g")
 
 
@@ -86,15 +91,16 @@ class MujocoPhysics(Physics):
 
     def __init__(self, env: Any) -> None:
         self._name, self._kind, model = type(env).__name__, type(env), env.model
-        self.drawn = ("gravity", "mass", "friction")
-        self.defaults = {"gravity": -float(model.opt.gravity[2]), "mass": 1.0, "friction": 1.0}
+        self._usual = {"gravity": -float(model.opt.gravity[2]), "mass": 1.0, "friction": 1.0}
+        self.drawn = tuple(name for name in self._usual if name not in _IDLE.get(self._name, ()))
+        self.defaults = {name: self._usual[name] for name in self.drawn}
         self._masses, self._inertias = model.body_mass.copy(), model.body_inertia.copy()
         self._frictions = model.geom_friction.copy()
 
     def apply(self, env: Any, parameters: Mapping[str, float]) -> None:
         import mujoco
 
-        model, values = env.model, self.defaults | dict(parameters)
+        model, values = env.model, self._usual | dict(parameters)
         model.opt.gravity[2] = -values["gravity"]
         model.geom_friction[:] = values["friction"] * self._frictions
         if not np.array_equal(model.body_mass, masses := values["mass"] * self._masses):

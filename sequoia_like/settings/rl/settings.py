@@ -47,7 +47,7 @@ class ContinualRLSetting(Setting):
     # Observe rendered pictures, grey and square, in place of the state.
     pixels: bool = False
     # The side of those pictures. Unset: 64.
-    pixel_size: Count | None = None
+    image_size: Count | None = None
     # The latest observations that are shown together. Unset: 4 with pixels, else 1.
     frame_stack: Count | None = None
     # The worst and the best episode return, by which forward_transfer_auc scales scores.
@@ -59,12 +59,12 @@ class ContinualRLSetting(Setting):
 
     @property
     def side(self) -> int | None:
-        return (self.pixel_size or 64) if self.pixels else None
+        return (self.image_size or 64) if self.pixels else None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.pixel_size and not self.pixels:
-            raise UserError("pixel_size has no effect without pixels.")
+        if self.image_size and not self.pixels:
+            raise UserError("image_size has no effect without pixels.")
         for option in ("dataset", "task_schedule"):
             if getattr(self, option) == ():
                 raise UserError(f"{option} is empty.")

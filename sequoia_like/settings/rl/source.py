@@ -34,7 +34,7 @@ class ReinforcementSource(TaskSource):
             "nb_tasks": tasks.count,
             "shift": tasks.shift,
             "frame_stack": setting.frames,
-            "pixel_size": setting.side,
+            "image_size": setting.side,
         }
         is_mixed = setting.assumptions.stream == "mixed"
         self._steps_per_visit = setting.train_steps_per_task * (tasks.count if is_mixed else 1)

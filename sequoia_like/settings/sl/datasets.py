@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset
@@ -22,15 +22,13 @@ from sequoia_like.settings.sl.readers.images import ImageFolder, split_folders, 
 from sequoia_like.settings.sl.readers.named import NAMED
 from sequoia_like.settings.sl.readers.npz import load_npz
 from sequoia_like.settings.sl.readers.samples import load_samples
-
-if TYPE_CHECKING:
-    from sequoia_like.settings.sl.settings import ContinualSLSetting
+from sequoia_like.settings.sl.settings import TABLE_OPTIONS, ContinualSLSetting
 
 DEFAULT_TEST_FRACTION = 0.2
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 # Options that only some data has a use for, and which data that is.
 _ONLY_FOR = {
-    **dict.fromkeys(("target", "task_column", "ignore_columns", "categorical_columns"), "a table"),
+    **dict.fromkeys(TABLE_OPTIONS, "a table"),
     **dict.fromkeys(("test_fraction", "split_seed"), "data without a test split"),
     "image_size": "image files",
     "num_workers": "image files or a Dataset",

@@ -14,10 +14,11 @@ from sequoia_like.settings.base import Setting
 if TYPE_CHECKING:
     from sequoia_like.settings.source import TaskSource
 
+TABLE_OPTIONS = ("target", "task_column", "ignore_columns", "categorical_columns")
 ImageSize = Annotated[
     tuple[Count, ...], Check(lambda sides: len(sides) in (1, 2), "a side, or a height and a width")
 ]
-Share = Annotated[float, Check(lambda value: 0 < value < 1, "above 0 and below 1")]
+ProperShare = Annotated[float, Check(lambda value: 0 < value < 1, "above 0 and below 1")]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,7 +58,7 @@ class ContinualSLSetting(Setting):
     # A table's columns to read as categories, although they look like numbers.
     categorical_columns: tuple[str, ...] = ()
     # The share of each class held out for testing, where there is no test split. Unset: 0.2.
-    test_fraction: Share | None = None
+    test_fraction: ProperShare | None = None
     # The seed of that split, which does not follow the run's. Unset: 0.
     split_seed: Index | None = None
     # The side, or the height and width, that image files are resized to. Unset: their usual size.

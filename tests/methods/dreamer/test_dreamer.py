@@ -225,7 +225,7 @@ def test_a_reservoir_spans_the_tasks(setting_class, buffer, old_share):
 
 
 def test_an_image_is_standardised_as_a_whole_and_predicted_in_its_own_units():
-    setting = maze(TraditionalRLSetting, pixels=True, pixel_size=12, frame_stack=1, nb_tasks=1)
+    setting = maze(TraditionalRLSetting, pixels=True, image_size=12, frame_stack=1, nb_tasks=1)
     method = trained(setting, "dreamer", normalize_observations=True, conv_depth=2, **SMALL)
     sequences, [moments] = method.buffer.rows, method.world.normaliser.moments
     deviation = (moments.variance.mean() + 1e-4).sqrt()
@@ -239,7 +239,7 @@ def test_a_strip_has_truth_prediction_and_error():
 
 
 def test_strips_of_odd_sized_pixels_are_saved(tmp_path):
-    setting = maze(TraditionalRLSetting, pixels=True, pixel_size=13, frame_stack=2, nb_tasks=1)
+    setting = maze(TraditionalRLSetting, pixels=True, image_size=13, frame_stack=2, nb_tasks=1)
     trained(setting, "dreamer", Config(output_dir=tmp_path), conv_depth=2, strips_every=6, **SMALL)
     paths = sorted((tmp_path / "images").iterdir())
     names = [f"{name}-{step:09d}" for name in ("open_loop", "reconstruction") for step in (76, 128)]

@@ -71,3 +71,20 @@ def test_a_chain_is_a_sequential_with_all_its_hooks():
         with getattr(chain[0], f"register_{kind}_hook")(lambda *_, kind=kind: calls.append(kind)):
             chain(x).sum().backward()
         assert calls.pop() == kind
+
+
+def test_a_schedule_that_sets_momentum_is_obeyed():
+    def schedule(optimizer):
+        return torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=20)
+
+    ours, theirs = twins()
+    options = OptimiserOptions(optimizer="rmsprop", lr_schedule=schedule)
+    optimisation = Optimisation(list(ours.parameters()), options)
+    scheduler = schedule(optimizer := torch.optim.RMSprop(theirs.parameters(), eps=1e-5))
+    for _ in range(10):
+        optimisation.minimise(ours[0].weight.square().sum())
+        optimizer.zero_grad()
+        theirs[0].weight.square().sum().backward()
+        optimizer.step()
+        scheduler.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

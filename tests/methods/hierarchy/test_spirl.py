@@ -69,7 +69,7 @@ def test_the_skill_loss_and_its_barrier():
     skills = SkillModel(SkillDesign(3, 2, "open_loop", 8), STATES, ACTIONS)
     states, codes = torch.randn(5, 1, 1), torch.randn(5, 3, 1)
     torch.manual_seed(0)
-    terms = skills.loss(states, codes, beta=0.3).losses
+    terms = skills.loss(states, codes, kl_scale=0.3).losses
     mean, log_std = skills.posterior(skills.reader(codes)[1][0][0]).chunk(2, 1)
     q, p = D.Normal(mean, log_std.exp()), skills.prior(states[:, 0])
     torch.manual_seed(0)
@@ -191,7 +191,7 @@ def test_saved_skills_serve_every_task_of_another_run(decoder, tmp_path):
 
 @pytest.mark.parametrize("decoder", ["open_loop", "closed_loop"])
 def test_skills_from_pixels(decoder):
-    setting = maze(TraditionalRLSetting, pixels=True, pixel_size=12, frame_stack=2, nb_tasks=1)
+    setting = maze(TraditionalRLSetting, pixels=True, image_size=12, frame_stack=2, nb_tasks=1)
     options = SMALL | {"encoder": "conv", "decoder": decoder}
     del options["hidden"]
     method = trained(setting, "spirl", **options)

@@ -21,7 +21,7 @@ def test_the_autoencoder_reconstructs_the_input():
 
 
 def test_the_vae_loss_is_the_elbo_for_each_input_dimension():
-    recorder = recorded(tiny("incremental_sl"), vae := VAE(coefficient=2, beta=3), max_steps=2)
+    recorder = recorded(tiny("incremental_sl"), vae := VAE(coefficient=2, kl_scale=3), max_steps=2)
     step, generator = recorder.steps[-1], vae.generator.clone_state()
     mean, log_std = vae.networks["posterior"](step.forward_pass.representations).chunk(2, 1)
     z = mean + log_std.exp() * torch.randn(mean.shape, generator=generator)

@@ -9,19 +9,12 @@ from sequoia_like.methods import catalogue, make_method
 from sequoia_like.settings import SETTINGS
 from tests.support.crashes import assert_resumes_exactly
 from tests.support.data import blobs, images, lines, tiny
+from tests.support.pairs import BRISK
 from tests.support.spies import same_model, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*equals fine-tuning")
 NAMES = list(catalogue.STRATEGIES)
 SUPERVISED = [name for name in NAMES if catalogue.STRATEGIES[name].needs.kind != "rl"]
-# So that each acts within a few updates.
-BRISK = {
-    "cbp": {"replacement_rate": 0.02, "maturity": 1},
-    "redo": {"every": 3},
-    "gdumb": {"epochs": 1, "buffer_size": 12},
-    "icarl": {"buffer_size": 12},
-    "ewc": {"fisher": "sampled", "decay": 0.9},
-}
 
 
 def options_for(method, setting, epochs=1):
@@ -48,16 +41,6 @@ def applies(name, setting):
 def most_general(name, kind):
     order = [f"continual_{kind}", f"incremental_{kind}", f"task_incremental_{kind}"]
     return next((setting for setting in order if applies(name, setting)), None)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_it_runs_wherever_it_says_and_is_refused_elsewhere(name):
-    for setting in SETTINGS:
-        if not applies(name, setting):
-            with pytest.raises(UserError, match="does not apply"):
-                trained(tiny(setting), name)
-        elif name != "rotation" or setting.endswith("_sl"):
-            assert np.isfinite(run(suited(name, setting), name).results.transfer_matrix).all()
 
 
 @pytest.mark.parametrize("name", [name for name in SUPERVISED if name != "rotation"])

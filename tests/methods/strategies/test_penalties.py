@@ -70,7 +70,7 @@ def test_ewc_is_half_lambda_times_the_sum_over_tasks():
             )
             super().on_task_end(sample)
 
-    tasks, strategy = [], Remembering(coefficient=7, fisher_samples=10)
+    tasks, strategy = [], Remembering(coefficient=7, samples=10)
     model = recorded(tiny("incremental_sl", nb_tasks=4), strategy, hidden=4).learner
     move(model)
     now = dict(model.named_parameters())

@@ -32,7 +32,17 @@ def trajectory(env):
     return np.array([env.step(np.full(env.action_space.shape, 0.5))[0] for _ in range(40)])
 
 
-@pytest.mark.parametrize("name", ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "HalfCheetah-v5",
+        "Hopper-v5",
+        "Walker2d-v5",
+        "Swimmer-v5",
+        "Reacher-v5",
+        "InvertedPendulum-v5",
+    ],
+)
 def test_each_mujoco_parameter_changes_the_dynamics_and_can_be_undone(name):
     env = gym.make(name).unwrapped
     physics, usual = physics_of(env), trajectory(env)
@@ -41,6 +51,11 @@ def test_each_mujoco_parameter_changes_the_dynamics_and_can_be_undone(name):
         assert np.abs(trajectory(env) - usual).max() > 0.05, parameter
         physics.apply(env, {parameter: default})
         np.testing.assert_allclose(trajectory(env), usual, atol=1e-6)
+
+
+def test_a_space_that_cannot_be_flattened_asks_for_a_wrapper():
+    with pytest.raises(UserError, match="Wrap the environment"):
+        IncrementalRLSetting(dataset="minigrid:MiniGrid-Empty-5x5-v0").view()
 
 
 def test_mujoco_tasks_are_drawn_and_resume(tmp_path):

@@ -50,6 +50,4 @@ class PolicyHead(ActorHead):
         policy = forward_pass.actions.distribution
         actor = -(rewards.weights * rewards.advantages * policy.log_prob(actions.y_pred)).mean()
         entropy = -self.hparams.entropy_loss_coef * (rewards.weights * policy.entropy()).mean()
-        return Loss(
-            "policy", losses={"actor": Loss("actor", actor), "entropy": Loss("entropy", entropy)}
-        )
+        return Loss.of_terms("policy", {"actor": actor, "entropy": entropy})

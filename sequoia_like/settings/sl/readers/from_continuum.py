@@ -7,19 +7,16 @@ import numpy as np
 from PIL import Image
 from torch.utils.data import ConcatDataset, Dataset
 
-from sequoia_like.core.errors import UserError, suggest
+from sequoia_like.core.errors import UserError, require_extra, suggest
 
 PREFIX = "continuum/"
 _SUPPORTED = ("IMAGE_ARRAY", "IMAGE_PATH", "TENSOR", "H5")
 
 
 def from_catalogue(name: str, data_dir: Path) -> tuple[Any, Any]:
-    try:
-        from continuum import datasets
-    except ImportError as error:
-        raise UserError(
-            f'{PREFIX}{name} needs continuum. In the clone, run: pip install ".[continuum]"'
-        ) from error
+    require_extra("continuum")
+    from continuum import datasets
+
     known = {key.lower(): value for key, value in vars(datasets).items() if isinstance(value, type)}
     if name.lower() not in known:
         raise UserError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,11 +13,8 @@ from sequoia_like.core.errors import UserError, suggest, warn
 from sequoia_like.settings.sl.data import LabelledData, Part, check_memory
 from sequoia_like.settings.sl.readers.columns import Columns
 from sequoia_like.settings.sl.readers.table_files import read_cells
+from sequoia_like.settings.sl.settings import TABLE_OPTIONS, ContinualSLSetting
 
-if TYPE_CHECKING:
-    from sequoia_like.settings.sl.settings import ContinualSLSetting
-
-_OPTIONS = ("target", "task_column", "ignore_columns", "categorical_columns")
 # Whole-number targets are taken for classes up to this many different values.
 _MOST_UNDECLARED_CLASSES = 20
 
@@ -115,4 +112,4 @@ def load_tables(paths: Sequence[Path], setting: ContinualSLSetting) -> LabelledD
     whole = Part(torch.from_numpy(np.concatenate(inputs, 1, dtype=np.float64)), y, tasks)
     is_train = np.arange(columns.rows) < len(files[0].row_numbers)
     test = whole[~is_train] if len(files) > 1 else None
-    return LabelledData(whole[is_train], test, features=features, options_used=_OPTIONS)
+    return LabelledData(whole[is_train], test, features=features, options_used=TABLE_OPTIONS)

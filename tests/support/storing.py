@@ -1,0 +1,91 @@
+"""Write what a version stores, for later ones to open: python -m tests.support.storing"""
+
+import json
+import shutil
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import torch
+
+from sequoia_like import Observations, __version__, load_method
+from sequoia_like.core.batch import map_tensors
+from sequoia_like.core.spaces import zeros_in
+from sequoia_like.core.state import unpack
+from sequoia_like.core.view import SettingView
+from sequoia_like.experiments import make_experiment, run_study, run_sweep
+from tests.support.pairs import checkpoints, tiny_run, undo_the_end, write_images
+
+STORED = Path(__file__).parents[1] / "stored"
+# Between them they hold every kind of state.
+RUNS = {
+    "incremental_sl": [
+        *("baseline+er+ewc+si+lwf+cbp+vae", "baseline+icarl+mas+redo+rotation"),
+        *("baseline+derpp+er_ace+agem+gem+l2+l2_init+shrink_perturb+ae", "baseline+gdumb"),
+        *("ncm", "slda", "ranpac"),
+    ],
+    "task_incremental_sl": ["baseline+packnet", "baseline+hat", "baseline+pnn"],
+    "continual_rl": ["reinforce", "a2c", "trpo", "a3c", "acer", "dqn", "dreamer", "random"],
+    "task_incremental_rl": ["ppo+clone", "sac", "td3", "hiro", "spirl", "sb3.dqn"],
+}
+
+
+def answers(directory):
+    """What a run's method does with fixed inputs."""
+    stored = torch.load(checkpoints(directory)[-1])["view"]
+    view = SettingView.from_dict(unpack(stored), torch.device("cpu"))
+    x = map_tensors(
+        lambda zeros: (0.7 * torch.arange(zeros.numel())).sin().view_as(zeros),
+        zeros_in(view.observation_space, 6),
+    )
+    labels = torch.arange(6) % 2 if view.assumptions.test_task_labels else None
+    view.action_space.seed(0)
+    torch.manual_seed(0)
+    actions = load_method(directory).get_actions(Observations(x, labels), view.action_space)
+    return torch.as_tensor(getattr(actions, "y_pred", actions)).flatten().tolist()
+
+
+def _store_runs():
+    expected = {}
+    for setting, methods in RUNS.items():
+        for method in methods:
+            options, directory = tiny_run(method, setting), Path("runs", method)
+            if not method.startswith("sb3"):
+                steps = make_experiment(**options).run().statistics["train_steps"]
+                options["checkpoint_every"] = int(0.6 * steps)
+            results = make_experiment(**options, output_dir=directory).run()
+            undo_the_end(directory)
+            expected[method] = {"answers": answers(directory), "results": results.to_dict()}
+    Path("expected.json").write_text(json.dumps(expected))
+
+
+def _store_study_and_sweep():
+    shared = tiny_run("baseline", "incremental_sl")
+    del shared["method"]
+    run_study(**shared, methods=["baseline", "er"], seeds=[0, 1], output_dir="study")
+    undo_the_end(Path("study/incremental_sl/er/seed_1"))
+    run_sweep(**shared, method="ewc", max_runs=2, output_dir="sweep")
+    undo_the_end(Path("sweep/trial_001/seed_0"))
+
+
+def main():
+    archive = STORED / f"{__version__}.tar.xz"
+    if archive.exists():
+        raise SystemExit(
+            f"{archive} stands for what users have stored, and is never written again."
+        )
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        write_images()
+        _store_runs()
+        _store_study_and_sweep()
+        for path in [path for path in Path().rglob("*") if path.is_file()]:
+            if path.suffix == ".png" or path.name.startswith((".", "report.")):
+                path.unlink()
+            elif path.suffix in (".json", ".yaml"):
+                text = path.read_text().replace(folder, "FOLDER")
+                path.write_text(text.replace(str(Path.home()), "FOLDER"))
+        shutil.make_archive(str(STORED / __version__), "xztar", owner="root", group="root")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""Programs and files that were written for a release keep working."""
+
+import json
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sequoia_like import Results, __version__
+from sequoia_like.experiments import Report, make_experiment, resume
+from sequoia_like.main import main
+from tests.support.storing import RUNS, STORED, answers
+from tests.support.surface import PINNED, documented, surface
+
+VERSIONS = sorted({__version__, *(p.name.removesuffix(".tar.xz") for p in STORED.glob("*.xz"))})
+# Other libraries or another CPU round differently.
+pytestmark = pytest.mark.filterwarnings("ignore:.*(other versions|did not return to its saved)")
+
+
+def test_the_reference_lists_what_the_packages_export():
+    for module, names in documented().items():
+        assert sorted(names) == sorted(import_module(module).__all__)
+
+
+def test_names_and_flags_are_as_pinned():
+    pinned, now = set(PINNED.read_text("utf-8").splitlines()), set(surface())
+    assert not pinned - now, "Programs rely on these."
+    assert not now - pinned, "If these are meant to be public: python -m tests.support.surface"
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def unpacked(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    shutil.unpack_archive(STORED / f"{request.param}.tar.xz", folder, filter="data")
+    for path in (*folder.rglob("*.json"), *folder.rglob("*.yaml")):
+        path.write_text(path.read_text().replace("FOLDER", str(folder)))
+    return folder
+
+
+@pytest.mark.parametrize("method", [method for methods in RUNS.values() for method in methods])
+def test_a_stored_run_loads_and_resumes(method, unpacked, monkeypatch):
+    monkeypatch.chdir(unpacked)
+    monkeypatch.setattr(Results, "make_plots", lambda results: {})
+    directory, expected = Path("runs", method), json.loads(Path("expected.json").read_bytes())
+    with pytest.warns(match="not at the end of training"):
+        assert answers(directory) == pytest.approx(expected[method]["answers"], abs=1e-4)
+    assert make_experiment(config=directory / "config.yaml").method.name == method
+
+    results, whole = resume(directory), expected[method]["results"]
+    assert results.resumed_at[0]["step"] > 0
+    assert results.transfer_matrix[0].tolist() == whole["transfer_matrix"][0]
+    np.testing.assert_allclose(results.transfer_matrix, whole["transfer_matrix"], 0.02)
+    assert results.statistics.get("updates") == whole["statistics"].get("updates")
+
+
+def test_a_stored_study_and_sweep_open_and_resume(unpacked, monkeypatch, capsys):
+    monkeypatch.chdir(unpacked)
+    path = Path("study/incremental_sl/er/seed_0/results.json")
+    stored, loaded = json.loads(path.read_bytes()), Results.load(path).to_dict()
+    assert {key: loaded[key] for key in stored} == stored
+    assert "1 of 2" in Report.load("study").summary()
+    best = Path("sweep/best.yaml").read_text()
+    assert main(["resume", "study"]) == main(["resume", "sweep"]) == 0
+    assert len(Report.load("study").results) == 4
+    assert Path("sweep/best.yaml").read_text() == best

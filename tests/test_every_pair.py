@@ -1,0 +1,95 @@
+"""Each learner, alone and with each strategy, in each setting. `make grid` runs all of them."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from sequoia_like import Results, UserError
+from sequoia_like.core.state import checksum
+from sequoia_like.experiments import make_experiment, resume
+from sequoia_like.methods import catalogue
+from sequoia_like.methods.factory import Recipe
+from sequoia_like.settings import SETTINGS
+from tests.support.crashes import measured
+from tests.support.pairs import checkpoints, tiny_run, undo_the_end, write_images
+
+STRATEGIES = ["", *(f"+{name}" for name in catalogue.STRATEGIES)]
+CELLS = [
+    (learner + strategy, setting)
+    for learner, strategy, setting in itertools.product(catalogue.METHODS, STRATEGIES, SETTINGS)
+]
+
+
+def refusal(method, setting):
+    """The reason that `sequoia-like info` gives, or None."""
+    try:
+        return Recipe.parse(method).why_not_applicable(SETTINGS[setting])
+    except UserError as error:
+        return str(error)
+
+
+def covering(cells):
+    """Some cells among which are each learner, each setting, and each strategy in SL and in RL."""
+
+    def traits(cell):
+        (learner, _, strategy), setting = cell[0].partition("+"), cell[1]
+        return {learner, setting, (strategy, setting[-2:])}
+
+    shuffled = [cells[index] for index in np.random.default_rng(0).permutation(len(cells))]
+    left, chosen = set().union(*map(traits, cells)), []
+    while left:
+        chosen.append(max(shuffled, key=lambda cell: len(traits(cell) & left)))
+        left -= traits(chosen[-1])
+    return chosen
+
+
+APPLICABLE = [cell for cell in CELLS if refusal(*cell) is None]
+SAMPLE = covering(APPLICABLE)
+
+
+@pytest.mark.filterwarnings("ignore:.*equals fine-tuning")
+@pytest.mark.parametrize(
+    ("method", "setting"),
+    [pytest.param(*cell, marks=() if cell in SAMPLE else pytest.mark.grid) for cell in APPLICABLE],
+)
+def test_it_finishes_repeats_and_resumes(method, setting, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # They would take longer than the runs.
+    monkeypatch.setattr(Results, "make_plots", lambda results: {})
+    write_images()
+    options, directory = tiny_run(method, setting), Path("run")
+
+    def last_state():
+        return checksum(torch.load(checkpoints(directory)[-1])["method"])
+
+    first = make_experiment(**options)
+    results = first.run()
+    assert np.isfinite(results.transfer_matrix).all()
+    # Within the second task, where a strategy has something to remember.
+    if first.method.resumes_within_fit:
+        options["checkpoint_every"] = int(0.6 * results.statistics["train_steps"])
+    again = make_experiment(**options, output_dir=directory).run()
+    assert measured(again) == measured(results)
+    assert last_state() == checksum(first.method.state_dict())
+
+    undo_the_end(directory)
+    if checkpoints(directory):
+        resumed = resume(directory)
+        [entry] = resumed.resumed_at
+        assert entry["exact"] and 0 < entry["step"] < results.statistics["train_steps"]
+    else:
+        assert not first.method.resumes_within_fit
+        with pytest.warns(match="starts from the beginning"):
+            resumed = resume(directory)
+    assert measured(resumed) == measured(results)
+    assert last_state() == checksum(first.method.state_dict())
+
+
+def test_every_other_pair_is_refused_with_the_reason_that_info_gives():
+    for method, setting in sorted({*CELLS} - {*APPLICABLE}):
+        with pytest.raises(UserError) as refused:
+            make_experiment(setting=setting, method=method)
+        assert refusal(method, setting) in str(refused.value)
