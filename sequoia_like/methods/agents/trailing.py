@@ -33,10 +33,14 @@ class TrailingModel(BaselineModel):
             if parameter.requires_grad:
                 self.trailing.register_buffer(name.replace(".", "/"), parameter.detach().clone())
 
+    @property
+    def _copies(self) -> list[Any]:
+        return [*self.trailing._buffers.values()]
+
     @torch.no_grad()
     def catch_up(self, share: float) -> None:
         """θ̄ ← θ̄ + share·(θ − θ̄)."""
-        torch._foreach_lerp_([*self.trailing.buffers()], [*self._followed], share)
+        torch._foreach_lerp_(self._copies, [*self._followed], share)
 
     def _use(self, weights: Sequence[Tensor]) -> None:
         for parameters, name, place in self._slots:
@@ -44,7 +48,7 @@ class TrailingModel(BaselineModel):
 
     def as_trailing(self, function: Callable[[], T]) -> T:
         """Call `function` with the copies in place of the parameters."""
-        self._use([*self.trailing.buffers()])
+        self._use(self._copies)
         try:
             return function()
         finally:

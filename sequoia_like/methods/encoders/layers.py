@@ -18,6 +18,7 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {
     "gelu": nn.GELU,
     "elu": nn.ELU,
 }
+_IN_PLACE: dict[type, Any] = {nn.ReLU: torch.relu_, nn.Tanh: torch.tanh_}
 
 
 class FlattenInputs(nn.Module):
@@ -34,6 +35,8 @@ class Chain(nn.Sequential):
 
     def forward(self, x: Any) -> Tensor:
         layer: Any
+        # Nothing else has seen the output of a layer without hooks, so it can be overwritten.
+        fresh = None
         for layer in self._modules.values():
             if (
                 layer._forward_hooks
@@ -43,7 +46,10 @@ class Chain(nn.Sequential):
             ):
                 x = layer(x)
             elif type(layer) is nn.Linear:
-                x = F.linear(x, layer._parameters["weight"], layer._parameters["bias"])  # type: ignore[arg-type]
+                weights: Any = layer._parameters
+                x = fresh = F.linear(x, weights["weight"], weights["bias"])
+            elif x is fresh and type(layer) in _IN_PLACE:
+                x = _IN_PLACE[type(layer)](x)
             else:
                 x = layer.forward(x)
         return x
