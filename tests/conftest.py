@@ -2,6 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from sequoia_like import Results
 from sequoia_like.methods import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -17,3 +18,10 @@ def isolated(monkeypatch):
     for names in (registry.METHODS, registry.STRATEGIES):
         monkeypatch.setattr(names, "added", {})
     registry.load_plugins.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def plots_on_request(request, monkeypatch):
+    """Drawing a run's plots takes longer than a tiny run."""
+    if request.node.get_closest_marker("plots") is None:
+        monkeypatch.setattr(Results, "make_plots", lambda results: {})

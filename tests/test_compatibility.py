@@ -42,7 +42,6 @@ def unpacked(request, tmp_path_factory):
 @pytest.mark.parametrize("method", [method for methods in RUNS.values() for method in methods])
 def test_a_stored_run_loads_and_resumes(method, unpacked, monkeypatch):
     monkeypatch.chdir(unpacked)
-    monkeypatch.setattr(Results, "make_plots", lambda results: {})
     directory, expected = Path("runs", method), json.loads(Path("expected.json").read_bytes())
     with pytest.warns(match="not at the end of training"):
         assert answers(directory) == pytest.approx(expected[method]["answers"], abs=1e-4)

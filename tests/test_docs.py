@@ -23,6 +23,12 @@ EXAMPLES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def one_worker(monkeypatch):
+    """A study would start one for each core, and the tests run two at a time."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+
+
 @pytest.mark.parametrize(("language", "code"), EXAMPLES)
 def test_example(language, code, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

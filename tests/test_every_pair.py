@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from sequoia_like import Results, UserError
+from sequoia_like import UserError
 from sequoia_like.core.state import checksum
 from sequoia_like.experiments import make_experiment, resume
 from sequoia_like.methods import catalogue
@@ -57,8 +57,6 @@ SAMPLE = covering(APPLICABLE)
 )
 def test_it_finishes_repeats_and_resumes(method, setting, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # They would take longer than the runs.
-    monkeypatch.setattr(Results, "make_plots", lambda results: {})
     write_images()
     options, directory = tiny_run(method, setting), Path("run")
 

@@ -27,6 +27,7 @@ def run(capsys):
     return run
 
 
+@pytest.mark.plots
 def test_a_run_prints_its_matrix_and_writes_results_and_plots(run, tmp_path):
     write_idx_folder(tmp_path / "my data", images())
     printed = run(

@@ -82,6 +82,7 @@ def test_curve_metrics_by_hand(lower_is_better, worst):
     assert got.min_accuracy == worst
 
 
+@pytest.mark.plots
 def test_saving_and_loading_loses_nothing(tmp_path):
     saved = results(
         np.eye(2),

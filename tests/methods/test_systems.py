@@ -7,15 +7,14 @@ from sequoia_like import Config, Observations, UserError, load_method
 from sequoia_like.core.spaces import zeros_in
 from sequoia_like.methods import make_method
 from sequoia_like.settings import (
-    SETTINGS,
     DiscreteTaskAgnosticRLSetting,
     TaskIncrementalRLSetting,
 )
 from tests.support.crashes import Crash, in_attempts, logged, measured
+from tests.support.pairs import in_each_rl_setting
 from tests.support.spies import same_model, trained
 from tests.support.systems import SYSTEMS, maze
 
-RL_SETTINGS = list({s.name: s for s in SETTINGS.values() if s.assumptions.kind == "rl"}.values())
 each_system = pytest.mark.parametrize("name", SYSTEMS)
 
 
@@ -34,8 +33,7 @@ def crashing(name, number, **options):
     return method
 
 
-@each_system
-@pytest.mark.parametrize("setting_class", RL_SETTINGS, ids=lambda setting: setting.name)
+@in_each_rl_setting(SYSTEMS)
 def test_it_resumes_exactly_in_each_setting(name, setting_class, tmp_path):
     setting, options = maze(setting_class), SYSTEMS[name] | {"normalize_observations": True}
     options |= {"lr_schedule": "linear"} | ({} if name == "dreamer" else {"diagnostics_every": 7})

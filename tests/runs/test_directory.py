@@ -15,6 +15,7 @@ from tests.support.data import images, tiny, write_idx_folder
 from tests.support.spies import same_model, trained
 
 
+@pytest.mark.plots
 def test_a_run_directory_repeats_from_elsewhere_and_loads_without_its_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_idx_folder(tmp_path / "data", images())

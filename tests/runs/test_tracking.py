@@ -48,6 +48,7 @@ def crashed_and_resumed(tmp_path, **config):
     return tiny("incremental_sl").apply(method, Config(**config, resume=True))
 
 
+@pytest.mark.plots
 def test_tensorboard_shows_one_unbroken_run(tmp_path):
     results = crashed_and_resumed(tmp_path, tensorboard=True)
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
@@ -101,6 +102,7 @@ def offline_wandb(tmp_path_factory, monkeypatch):
     wandb.teardown()
 
 
+@pytest.mark.plots
 def test_a_resumed_run_continues_the_same_wandb_run(tmp_path, offline_wandb):
     results = crashed_and_resumed(tmp_path, wandb=True, wandb_project="trial")
     run_id = json.loads((tmp_path / "run.json").read_text())["id"]

@@ -1,13 +1,14 @@
 """Options with which any method and any setting make a tiny run that a config file can hold."""
 
 import numpy as np
+import pytest
 
 from sequoia_like.methods import catalogue
 from sequoia_like.methods.factory import find
 from sequoia_like.methods.strategies.consolidating import Consolidating
 from sequoia_like.settings import SETTINGS
 from tests.support.agents import CONTINUOUS, SMALL
-from tests.support.data import images
+from tests.support.data import RL_NAMES, images
 from tests.support.systems import SYSTEMS
 
 # So that each acts within a few updates.
@@ -59,6 +60,18 @@ def tiny_run(method, setting_name):
     if setting.assumptions.kind == "sl" and "gdumb" not in strategies:
         options["max_epochs"] = 2 if setting.assumptions.boundaries_told else 1
     return options | {"hidden": [8, 8]} | (SMALL | SYSTEMS).get(learner, {})
+
+
+def in_each_rl_setting(names):
+    """`make test` takes one setting for each name, in turn, and `make grid` the others."""
+    settings = [SETTINGS[name] for name in RL_NAMES]
+    cases = [
+        pytest.param(name, setting, id=f"{name}-{setting.name}", marks=[pytest.mark.grid] * rests)
+        for number, name in enumerate(names)
+        for setting in settings
+        for rests in [setting is not settings[(number + 1) % len(settings)]]
+    ]
+    return pytest.mark.parametrize(("name", "setting_class"), cases)
 
 
 def write_images():

@@ -12,7 +12,6 @@ from sequoia_like.experiments import make_experiment
 from sequoia_like.methods import make_method
 from sequoia_like.methods.driver.memory import without_memory
 from sequoia_like.settings import (
-    SETTINGS,
     DiscreteTaskAgnosticRLSetting,
     IncrementalRLSetting,
     MultiTaskRLSetting,
@@ -22,9 +21,9 @@ from sequoia_like.settings import (
 from tests.support.agents import CONTINUOUS, SMALL, short, small
 from tests.support.crashes import assert_resumes_exactly
 from tests.support.envs import Counter, Cue, Steady
+from tests.support.pairs import in_each_rl_setting
 from tests.support.spies import Recorder, same, same_model, trained
 
-RL_SETTINGS = list({s.name: s for s in SETTINGS.values() if s.assumptions.kind == "rl"}.values())
 each_agent = pytest.mark.parametrize("agent", SMALL)
 RECURRENT = ["ppo", "trpo", "a3c"]
 
@@ -65,15 +64,14 @@ def test_only_the_recurrent_variant_remembers_a_cue(agent):
     assert trained(setting, agent, recurrent=True, memory_size=8, **options).results.objective == 1
 
 
-@each_agent
-@pytest.mark.parametrize("setting_class", RL_SETTINGS, ids=lambda setting: setting.name)
-def test_it_resumes_exactly_in_each_setting(agent, setting_class, tmp_path):
-    options = small(agent, normalize_observations=True)
-    crash_at = {"ppo": 12, "trpo": 7, "a3c": 10, "acer": 10}.get(agent, 20)
-    if agent in RECURRENT and setting_class.assumptions.stream == "switches":
+@in_each_rl_setting(SMALL)
+def test_it_resumes_exactly_in_each_setting(name, setting_class, tmp_path):
+    options = small(name, normalize_observations=True)
+    crash_at = {"ppo": 12, "trpo": 7, "a3c": 10, "acer": 10}.get(name, 20)
+    if name in RECURRENT and setting_class.assumptions.stream == "switches":
         options |= {"recurrent": True, "memory_size": 4}
-    setting = short(setting_class, agent)
-    assert_resumes_exactly(tmp_path, setting, agent, crash_at, options, checkpoint_every=12)
+    setting = short(setting_class, name)
+    assert_resumes_exactly(tmp_path, setting, name, crash_at, options, checkpoint_every=12)
 
 
 @each_agent
