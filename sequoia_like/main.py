@@ -14,7 +14,7 @@ from sequoia_like.core.errors import (
     WorkerFailed,
     suggest,
 )
-from sequoia_like.core.options import importing_from
+from sequoia_like.core.user_code import importing_from
 from sequoia_like.experiments import info
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.experiments.flags import Parser, flag_value, open_flags

@@ -44,7 +44,7 @@ def test_example(language, code, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-SHORTER = {"--max_runs 8": "--max_runs 1", "0 1 2 3 4": "0", "10000": "256"}
+SHORTER = {"--max_runs 16": "--max_runs 1", "0 1 2 3 4": "0", "20000": "256"}
 
 
 @pytest.mark.parametrize("changes", [SHORTER, pytest.param({}, marks=pytest.mark.grid)])
@@ -53,7 +53,7 @@ def test_the_tutorial_ends_with_two_tables(changes, tmp_path, monkeypatch):
     text = TUTORIAL.read_text("utf-8")
     for old, new in changes.items():
         text = text.replace(old, new)
-    for language, file, code in re.findall(r"```(python|sh) ?(\S*)\n(.*?)```", text, re.S):
+    for language, file, code in re.findall(r"```(python|sh|yaml) ?(\S*)\n(.*?)```", text, re.S):
         if file:
             assert len(code.splitlines()) < 40
             Path(file).write_text(code)
@@ -64,7 +64,7 @@ def test_the_tutorial_ends_with_two_tables(changes, tmp_path, monkeypatch):
     del sys.modules["echo"]
     assert Path("paper/report.tex").read_text().count(r"\begin{table}") == 2
     scores = Report.load("paper").to_dataframe().set_index("method").objective
-    assert len(scores) == 8 and scores["echo:Echo"] > 2 * scores["baseline"]
+    assert len(scores) == 8 and scores["Echo"] > 2 * scores["baseline"]
 
 
 def test_links_lead_somewhere():

@@ -2,20 +2,16 @@
 
 import dataclasses
 import functools
-import inspect
 import math
 import numbers
 import os
-import pkgutil
-import sys
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from sequoia_like.core.errors import UnknownOption, UserError, require_missing_extra, suggest
+from sequoia_like.core.errors import UnknownOption, UserError, suggest
 
 T = TypeVar("T")
 
@@ -199,40 +195,3 @@ def _convert_number(value: Any, kind: type) -> Any:
     if not math.isfinite(number) or (kind is int and number % 1 != 0):
         raise _Mismatch
     return kind(number)
-
-
-def look_up(option: str, value: Any, built_in: Mapping[str, Any]) -> Any:
-    """Resolve a built-in name or `module:attribute`; any other object stands for itself."""
-    if not isinstance(value, str):
-        return value
-    if value in built_in:
-        return built_in[value]
-    if ":" not in value:
-        raise UserError(f"Unknown {option} {value!r}. {suggest(value, built_in)}")
-    try:
-        return pkgutil.resolve_name(value)
-    except (ImportError, AttributeError, ValueError) as error:
-        require_missing_extra(error)
-        raise UserError(f"Cannot load the {option} {value!r}: {error}.") from error
-
-
-@contextmanager
-def importing_from(folder: str | Path) -> Iterator[None]:
-    """Let `module:attribute` find the files in `folder`, as `python -m` there would."""
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-
-
-def call_factory(option: str, factory: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
-    """Call a user's factory, or say that it does not take what it would be given."""
-    try:
-        inspect.signature(factory).bind(*arguments, **keywords)
-    except TypeError as error:
-        raise UserError(
-            f"Cannot call the {option} {factory!r}: {error}. Give a function that fills in the "
-            "rest."
-        ) from error
-    return factory(*arguments, **keywords)

@@ -7,9 +7,9 @@ from typing import Any
 
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.method import Method
-from sequoia_like.core.options import importing_from
 from sequoia_like.core.plain import holds_object
 from sequoia_like.core.results import Results
+from sequoia_like.core.user_code import importing_from
 from sequoia_like.experiments.config_files import read_options
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.runs.directory import CONFIG, is_finished, read_manifest

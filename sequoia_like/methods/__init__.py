@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sequoia_like.methods.driver.buffer import ReplayBuffer as ReplayBuffer
     from sequoia_like.methods.driver.cuts import FixedLength as FixedLength
     from sequoia_like.methods.driver.learner import Learner as Learner
+    from sequoia_like.methods.driver.learner import Progress as Progress
     from sequoia_like.methods.driver.modes import FreezeParameters as FreezeParameters
     from sequoia_like.methods.driver.modes import evaluating as evaluating
     from sequoia_like.methods.driver.rows import Rollout as Rollout
@@ -45,7 +46,7 @@ __all__, __getattr__ = lazy_exports(
         "chance": ["RandomMethod"],
         "driver.buffer": ["ReplayBuffer"],
         "driver.cuts": ["FixedLength"],
-        "driver.learner": ["Learner"],
+        "driver.learner": ["Learner", "Progress"],
         "driver.modes": ["FreezeParameters", "evaluating"],
         "driver.rows": ["Rollout", "Rows", "Targets"],
         "driver.strategy": ["AddedRows", "Phase", "Step", "Strategy"],

@@ -7,7 +7,8 @@ from typing import Any
 
 from sequoia_like.core.errors import UnknownOption, UserError, suggest
 from sequoia_like.core.method import Method
-from sequoia_like.core.options import look_up, option_types, refuse_unknown
+from sequoia_like.core.options import option_types, refuse_unknown
+from sequoia_like.core.user_code import look_up
 from sequoia_like.methods.driver.combining import check_combination
 from sequoia_like.methods.registry import METHODS, STRATEGIES, load_plugins
 

@@ -9,8 +9,8 @@ import torch
 from sequoia_like.core.batch import Observations
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.method import Method
-from sequoia_like.core.options import look_up
 from sequoia_like.core.state import checksum
+from sequoia_like.core.user_code import look_up
 
 _SAMPLE_SIZE = 1000
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.files import atomic_write
-from sequoia_like.core.options import importing_from
 from sequoia_like.core.plain import holds_object, to_plain
+from sequoia_like.core.user_code import importing_from
 from sequoia_like.runs import directory as run_directory
 from sequoia_like.runs.directory import MANIFEST, locked
 

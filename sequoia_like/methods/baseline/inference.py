@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sequoia_like.core.batch import Observations
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.options import look_up
+from sequoia_like.core.user_code import look_up
 from sequoia_like.methods.baseline.multihead import MultiHead, select
 
 # A prototype is the mean of about this many of its task's latest representations.

@@ -9,14 +9,8 @@ from gymnasium.spaces import Box, Discrete, Space
 from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.distributions import Prediction
 from sequoia_like.core.errors import NotApplicable, UserError, warn
-from sequoia_like.core.options import (
-    Count,
-    build,
-    look_up,
-    option_types,
-    option_values,
-    refuse_unknown,
-)
+from sequoia_like.core.options import Count, build, option_types, option_values, refuse_unknown
+from sequoia_like.core.user_code import look_up
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.baseline.heads.a2c import A2CHead
 from sequoia_like.methods.baseline.heads.base import HeadSpec, OutputHead

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.options import look_up
+from sequoia_like.core.user_code import look_up
 
 
 def flip(x: Tensor, generator: torch.Generator) -> Tensor:

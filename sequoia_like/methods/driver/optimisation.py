@@ -12,8 +12,8 @@ from torch import nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.options import call_factory, look_up
 from sequoia_like.core.state import Stateful
+from sequoia_like.core.user_code import call_factory, look_up
 from sequoia_like.methods.driver import kernels
 from sequoia_like.methods.driver.options import OptimiserOptions
 

@@ -12,8 +12,9 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.options import Count, call_factory, look_up
+from sequoia_like.core.options import Count
 from sequoia_like.core.spaces import zeros_in
+from sequoia_like.core.user_code import call_factory, look_up
 from sequoia_like.methods.driver.modes import evaluating
 from sequoia_like.methods.encoders.built_in import ENCODERS, mlp
 from sequoia_like.methods.encoders.frozen import CachedEncoder, FrozenEncoder

@@ -8,7 +8,7 @@ import gymnasium as gym
 
 import sequoia_like.envs  # noqa: F401
 from sequoia_like.core.errors import UserError, require_missing_extra
-from sequoia_like.core.options import call_factory, look_up
+from sequoia_like.core.user_code import call_factory, look_up
 from sequoia_like.settings.rl.frames import Pictures, Stacked
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from sequoia_like.core.errors import UserError, suggest
-from sequoia_like.core.options import call_factory, look_up
 from sequoia_like.core.seeding import numpy_generator
+from sequoia_like.core.user_code import call_factory, look_up
 from sequoia_like.settings.sl import splits
 from sequoia_like.settings.sl.data import LabelledData, Part, check_memory
 from sequoia_like.settings.sl.readers import from_continuum

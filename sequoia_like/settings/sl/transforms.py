@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.options import look_up
 from sequoia_like.core.seeding import global_fingerprint
+from sequoia_like.core.user_code import look_up
 
 
 def _three_channels(x: Tensor) -> Tensor:
