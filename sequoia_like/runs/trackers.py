@@ -109,7 +109,7 @@ def tell_lightning_the_rank() -> None:
     """It would go by Slurm's task number, and independent runs under `srun` would log nothing."""
     from pytorch_lightning.utilities import rank_zero_only
 
-    rank_zero_only.rank = ranks.place().rank
+    rank_zero_only.rank = ranks.place().rank  # type: ignore[attr-defined]
 
 
 def make_trackers(config: Config, run_id: str, first_step: int) -> list[LoggerTracker]:
