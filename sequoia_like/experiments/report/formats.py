@@ -67,7 +67,7 @@ def as_latex(ranking: Ranking) -> str:
     lines = [
         r"% Needs \usepackage{booktabs} and \usepackage[T1]{fontenc}.",
         r"\begin{table}",
-        r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+        r"\centering\scriptsize\setlength{\tabcolsep}{2pt}",
         rf"\caption{{{_latex(ranking.title)}. {_latex(ranking.caption())}}}",
         rf"\begin{{tabular}}{{rl{'r' * (len(header) - _TEXT_COLUMNS)}}}",
         r"\toprule",
