@@ -24,6 +24,7 @@ def test_the_reference_lists_what_the_packages_export():
         assert sorted(names) == sorted(import_module(module).__all__)
 
 
+@pytest.mark.plots
 def test_names_and_flags_are_as_pinned():
     pinned, now = set(PINNED.read_text("utf-8").splitlines()), set(surface())
     assert not pinned - now, "Programs rely on these."
@@ -45,7 +46,8 @@ def test_a_stored_run_loads_and_resumes(method, unpacked, monkeypatch):
     directory, expected = Path("runs", method), json.loads(Path("expected.json").read_bytes())
     with pytest.warns(match="not at the end of training"):
         assert answers(directory) == pytest.approx(expected[method]["answers"], abs=1e-4)
-    assert make_experiment(config=directory / "config.yaml").method.name == method
+    again = make_experiment(config=directory / "config.yaml", output_dir="again")
+    assert again.method.name == method
 
     results, whole = resume(directory), expected[method]["results"]
     assert results.resumed_at[0]["step"] > 0

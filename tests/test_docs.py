@@ -44,7 +44,7 @@ def test_example(language, code, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-SHORTER = {"--max_runs 16": "--max_runs 1", "0 1 2 3 4": "0", "20000": "256"}
+SHORTER = {"--max_runs 16": "--max_runs 1", "0 1 2 3 4": "0", "20000": "5120"}
 
 
 @pytest.mark.parametrize("changes", [SHORTER, pytest.param({}, marks=pytest.mark.grid)])

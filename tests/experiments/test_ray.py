@@ -101,6 +101,7 @@ def test_a_study_outlives_a_node_and_gives_the_numbers_of_single_runs(tmp_path, 
     assert {run.config["dataset"] for run in runs} == {str(home / "data.npz")}
 
 
+@pytest.mark.grid
 def test_a_sweep_on_a_private_cluster(tmp_path, environment):
     del environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
     flags = f"sweep {FLAGS} --method er --max_runs 2 --round_size 1 --engine ray --output_dir out"

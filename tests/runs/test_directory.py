@@ -94,9 +94,9 @@ def test_a_method_made_of_python_objects_is_passed_in(tmp_path, capsys):
 def test_resume_of_a_finished_run_prints_it_and_changes_nothing(tmp_path, capsys):
     results = trained(tiny("incremental_sl"), config=Config(output_dir=tmp_path)).results
     before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
+    assert main(["resume", str(tmp_path)]) == 0
     assert (
-        main(["resume", str(tmp_path)]) == 0
-        and capsys.readouterr().out.strip() == results.summary()
+        capsys.readouterr().out == f"{results.summary()}\n\nResults and plots are in {tmp_path}\n"
     )
     assert before == {path: path.read_bytes() for path in tmp_path.glob("*.*")}
 

@@ -35,7 +35,10 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(
+    "job",
+    ["supervised with replay", pytest.param("reinforcement with ewc", marks=pytest.mark.grid)],
+)
 def test_a_killed_run_resumes_to_the_same_matrix(job, tmp_path, monkeypatch):
     flags, attempts, repeated = JOBS[job]
     start = [*shlex.split(flags), "--threads", "1", "--output_dir"]

@@ -39,7 +39,6 @@ def trajectory(env):
         "Hopper-v5",
         "Walker2d-v5",
         "Swimmer-v5",
-        "Reacher-v5",
         "InvertedPendulum-v5",
     ],
 )
@@ -51,6 +50,11 @@ def test_each_mujoco_parameter_changes_the_dynamics_and_can_be_undone(name):
         assert np.abs(trajectory(env) - usual).max() > 0.05, parameter
         physics.apply(env, {parameter: default})
         np.testing.assert_allclose(trajectory(env), usual, atol=1e-6)
+
+
+def test_physics_that_would_hardly_change_the_task_are_refused():
+    with pytest.raises(UserError, match="No physics are known"):
+        IncrementalRLSetting(dataset="Reacher-v5", shift="physics").view()
 
 
 def test_a_space_that_cannot_be_flattened_asks_for_a_wrapper():
