@@ -27,7 +27,7 @@ class Table:
 
 
 def figures(values: Sequence[float], digits: int = 0) -> str:
-    return f"**{median(values):.{digits}f}** ({' / '.join(f'{x:.{digits}f}' for x in values)})"
+    return f"**{median(values):z.{digits}f}** ({' / '.join(f'{x:z.{digits}f}' for x in values)})"
 
 
 def main(description: str | None, page: Path, tables: Mapping[str, Table]) -> None:
