@@ -23,7 +23,7 @@ _OF_ANSWERS = Measure(_log_prob)
 
 
 def exact_fisher(
-    learner: Learner, observations: Observations, batch_size: int = 256
+    learner: Learner, observations: Observations, batch_size: int | None = None
 ) -> dict[str, Tensor]:
     """The expectation over a ∼ p(·|x)."""
     return mean_gradient_sizes(learner, observations, _EXPECTED, batch_size=batch_size)

@@ -43,10 +43,14 @@ def mean_gradient_sizes(
     observations: Observations,
     measure: Measure,
     answers: Tensor | None = None,
-    batch_size: int = 256,
+    batch_size: int | None = None,
 ) -> dict[str, Tensor]:
     """The measure's mean in evaluation mode, for each protected parameter that the rows reach."""
     parameters = learner.protected_parameters()
+    if batch_size is None:
+        # Larger products are quicker, but a convolution keeps far more numbers for each row.
+        has_kernels = any(parameter.ndim > 2 for parameter in learner.parameters())
+        batch_size = 256 if has_kernels else 1024
     zeros = torch.zeros(observations.batch_size, dtype=torch.long, device=learner.device)
     labels = zeros if observations.task_labels is None else observations.task_labels
     answers = zeros if answers is None else answers
