@@ -17,6 +17,7 @@ BRISK = {
     "redo": {"every": 2},
     "gdumb": {"epochs": 1, "buffer_size": 12},
     "icarl": {"buffer_size": 12},
+    "packnet": {"retrain": 0.6},
     "ewc": {"fisher": "sampled", "decay": 0.9},
 }
 _NETWORK = {"policy_kwargs": {"net_arch": [8]}}

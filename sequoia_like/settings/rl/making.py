@@ -59,7 +59,14 @@ class EnvironmentFactory:
         env = self._from_id() if isinstance(self._maker, str) else self._from_function()
         env = Pictures(env, self._image_size) if self._image_size else env
         for wrapper, arguments in self._wrappers:
-            env = call_factory("wrapper", wrapper, env, **arguments)
+            try:
+                env = call_factory("wrapper", wrapper, env, **arguments)
+            except (AssertionError, AttributeError, KeyError, TypeError) as error:
+                if not self._image_size:
+                    raise
+                raise UserError(
+                    f"With pixels, wrappers are given pictures, and {wrapper!r} fails: {error!r}."
+                ) from error
             if not isinstance(env, gym.Env):
                 raise UserError(f"The wrapper {wrapper!r} must return an environment, not {env!r}.")
         return Stacked(env, self._frames) if self._frames > 1 else env

@@ -125,6 +125,11 @@ def test_the_minigrid_preset_learns_its_empty_room():
     assert results.initial_scores[0] < 0.6 and results.objective > 0.85
 
 
+def test_a_wrapper_that_cannot_take_pictures_is_named():
+    with pytest.raises(UserError, match=r"wrappers are given pictures.*ImgObsWrapper"):
+        make_experiment(preset="minigrid_rooms", pixels=True).run()
+
+
 class Climber(Method):
     """Its action rises by 1 in 40 steps, from 2, whatever the task."""
 
