@@ -65,8 +65,8 @@ def train_agent(agent: str, steps: int, seed: int) -> tuple[float, float]:
     return results.seconds["train"], results.objective
 
 
-class _Reached(Exception):
-    pass
+class _Reached(BaseException):
+    """A run would drop a logger that raised an `Exception`, and go on."""
 
 
 def reach(agent: str, target: float, budget: int, every: int, seed: int) -> tuple[float, float]:
