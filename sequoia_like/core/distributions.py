@@ -90,10 +90,13 @@ class Categorical(Distribution):
 
     def fisher_factors(self) -> Tensor:
         log_p = self.logits.log_softmax(-1)
-        return (log_p.detach() / 2).exp() * log_p
+        roots = (log_p.detach() / 2).exp()
+        factors = roots * log_p
+        # Σ p ∂log p = 0, so reflecting √p onto the first axis leaves that axis no gradient.
+        return factors[:, 1:] - roots[:, 1:] / (1 + roots[:, :1]) * factors[:, :1]
 
     def active_factors(self) -> list[int]:
-        return self.active_outputs().any(0).nonzero()[:, 0].tolist()
+        return self.active_outputs()[:, 1:].any(0).nonzero()[:, 0].tolist()
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,7 +93,10 @@ class _Examples:
             sizes = [torch.zeros_like(output) for output in outputs]
             for column in columns:
                 gradients = torch.autograd.grad(values[:, column].sum(), outputs, retain_graph=True)
-                torch._foreach_add_(sizes, [size(gradient) for gradient in gradients])
+                if size is Tensor.square:
+                    torch._foreach_addcmul_(sizes, gradients, gradients)
+                else:
+                    torch._foreach_add_(sizes, [size(gradient) for gradient in gradients])
             for (layer, (inputs, _)), total in zip(simple.items(), sizes, strict=True):
                 yield names.pop(layer.weight), total.T @ size(inputs.detach())  # type: ignore[call-overload]
                 if layer.bias is not None:

@@ -5,7 +5,7 @@ from torch import distributions, nn
 from torch.nn import functional as F
 
 from sequoia_like import Observations
-from sequoia_like.core.distributions import Categorical
+from sequoia_like.core.distributions import MASKED, Categorical
 from sequoia_like.methods.strategies.fisher import exact_fisher
 from tests.support.data import images, tiny
 from tests.support.spies import same, trained, weights_of
@@ -118,3 +118,22 @@ def test_heads_that_the_rows_do_not_reach_are_left_out():
     assert any("heads.0" in name for name in fisher) and not any(
         "heads.1" in name for name in fisher
     )
+
+
+@pytest.mark.parametrize(
+    ("logits", "passes"),
+    [
+        ([0.3, -1.0, 2.0], 2),
+        ([30.0, 0.0, -30.0], 2),
+        ([-30.0, 0.0, 1.0], 2),
+        ([0.5, MASKED, 1.5], 1),
+        ([MASKED, 0.5, 1.5], 2),
+        ([0.5, MASKED, MASKED], 0),
+    ],
+)
+def test_the_factors_of_a_categorical_give_its_whole_fisher_matrix(logits, passes):
+    logits = torch.tensor(logits, dtype=torch.float64)
+    columns, p = Categorical(logits[None]).active_factors(), logits.softmax(0)
+    slopes = torch.func.jacrev(lambda z: Categorical(z[None]).fisher_factors()[0])(logits)[columns]
+    torch.testing.assert_close(slopes.T @ slopes, p.diag() - p.outer(p), rtol=1e-9, atol=1e-15)
+    assert len(columns) == passes
