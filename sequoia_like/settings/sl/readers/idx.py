@@ -5,6 +5,7 @@ import math
 import re
 import struct
 import zlib
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +21,15 @@ _PARTS = {
     "t10k-images-idx3-ubyte": r"(t10k|test)[-_.]images",
     "t10k-labels-idx1-ubyte": r"(t10k|test)[-_.]labels",
 }
+# A study's worker reads the same folder for each run. The key is the content, so it is never stale.
+_unpack = lru_cache(len(_PARTS))(gzip.decompress)
 
 
 def read_idx(path: Path) -> np.ndarray:
     try:
         content = path.read_bytes()
         # Browsers unpack a download and keep its name, so the name says nothing.
-        content = gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content
+        content = _unpack(content) if content[:2] == b"\x1f\x8b" else content
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}.") from error
     if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in _TYPES:
