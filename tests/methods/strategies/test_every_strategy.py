@@ -100,7 +100,7 @@ def test_it_resumes_to_the_bit(method, setting, tmp_path):
     )
     options = options_for(method, made, epochs=2)
     # An attempt must outlast a phase, which has no checkpoints.
-    crash_at = 3 if method == "gdumb" else 7 if is_sl and method == "packnet" else 5
+    crash_at = 3 if method == "gdumb" else 10 if is_sl and method == "packnet" else 5
     assert_resumes_exactly(
         tmp_path, made, method, crash_at, options, checkpoint_every=2 if is_sl else 28
     )
