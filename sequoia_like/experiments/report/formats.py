@@ -65,17 +65,19 @@ def _latex_row(cells: Sequence[str], has_numbers: bool) -> str:
 def as_latex(ranking: Ranking) -> str:
     header, rows = ranking.text()
     lines = [
-        r"% Needs \usepackage{booktabs} and \usepackage[T1]{fontenc}.",
+        r"% Needs \usepackage{booktabs,graphicx} and \usepackage[T1]{fontenc}.",
         r"\begin{table}",
-        r"\centering\scriptsize\setlength{\tabcolsep}{2pt}",
+        r"\centering\small\setlength{\tabcolsep}{3pt}",
         rf"\caption{{{_latex(ranking.title)}. {_latex(ranking.caption())}}}",
+        # Names can be long, and a paper's columns narrow.
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{rl{'r' * (len(header) - _TEXT_COLUMNS)}}}",
         r"\toprule",
         _latex_row(header, has_numbers=False),
         r"\midrule",
         *(_latex_row(row, has_numbers=True) for row in rows),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
