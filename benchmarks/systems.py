@@ -33,7 +33,7 @@ HIRO = [
     ("flat `gc_td3`", "--preset hiro_maze --method gc_td3"),
     ("`random`", "--preset hiro_maze --method random"),
 ]
-_PRIOR = "--preset spirl_maze --train_steps_per_task 800 --delay 800"
+_PRIOR = "--preset spirl_maze --train_steps_per_task 800 --warmup_steps 160 --delay 800"
 SPIRL = [
     ("`spirl`", "--preset spirl_maze"),
     ("skills without the prior", "--preset spirl_maze --prior unit"),

@@ -3,11 +3,12 @@ setting: traditional_rl
 method: spirl
 dataset: sequoia_like/LargeMaze-v0
 nb_tasks: 1
-train_steps_per_task: 60000
-num_envs: 8
+train_steps_per_task: 416000
+num_envs: 32
 score_bounds: [0, 1]
 
-# Tuned on validation episodes, with seeds 10 and up.
+# Tuned on validation episodes, with seeds 10 and up. After a shorter warm-up, some seeds never
+# find the goal.
 methods:
   spirl:
     hidden: [64, 64]
@@ -16,6 +17,7 @@ methods:
     tau: 0.02
     reward_scale: 10
     temperature: 0.05
+    warmup_steps: 256000
     skill_size: 4
     skill_hidden: 64
     skill_updates: 4000
@@ -29,4 +31,5 @@ methods:
     tau: 0.02
     reward_scale: 10
     temperature: 0.05
+    warmup_steps: 256000
     updates_per_step: 0.1
