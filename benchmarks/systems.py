@@ -31,6 +31,7 @@ HIRO = [
     ("`hiro`", "--preset hiro_maze"),
     ("`hiro` without relabelling", "--preset hiro_maze --relabel false"),
     ("flat `gc_td3`", "--preset hiro_maze --method gc_td3"),
+    ("flat `gc_sac`", "--preset hiro_maze --method gc_sac"),
     ("`random`", "--preset hiro_maze --method random"),
 ]
 _PRIOR = "--preset spirl_maze --train_steps_per_task 800 --warmup_steps 160 --delay 800"
