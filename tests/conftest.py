@@ -10,11 +10,21 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in (item for item in items if "gpu" in item.fixturenames):
+        item.add_marker(pytest.mark.cuda)
     cases = collections.Counter()
     for item in (item for item in items if item.get_closest_marker("mostly_slow")):
         if cases[item.function] % 8:
             item.add_marker(pytest.mark.slow)
         cases[item.function] += 1
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and "gpu" not in item.fixturenames:
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
 
 
 # The fixtures import what they need, so that xdist's controller starts without torch.
@@ -49,3 +59,12 @@ def plots_on_request(request, monkeypatch):
 
     if request.node.get_closest_marker("plots") is None:
         monkeypatch.setattr(Results, "make_plots", lambda results: {})
+
+
+@pytest.fixture
+def gpu():
+    """The machine's GPU, or else a simulated one."""
+    from tests.support.simulated_gpu import any_gpu
+
+    with any_gpu() as found:
+        yield found

@@ -15,12 +15,9 @@ from tests.support.data import tiny
 from tests.support.spies import trained
 from tests.support.systems import SYSTEMS, maze
 
-# With "cpu", the tests themselves can be tried without a GPU.
 DEVICE = "cuda"
 
-pytestmark = pytest.mark.skipif(
-    DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a GPU"
-)
+pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.mostly_slow]
 CLOSED_FORM = {"ncm": {}, "slda": {}, "ranpac": {"projection_size": 40}}
 # These have GPU tests of their own, here or with the baseline and the strategies.
 APART = {"baseline", "a2c", "a3c", "random", *CLOSED_FORM}
@@ -125,7 +122,6 @@ def test_chance_needs_nothing_of_the_device(setting):
     assert np.isfinite(results.transfer_matrix).all()
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="a3c runs on the CPU")
 def test_a3c_refuses_a_gpu():
     setting, options = usual_case("a3c")
     with pytest.raises(UserError, match="The workers of a3c run on the CPU"):

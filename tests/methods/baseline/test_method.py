@@ -207,10 +207,9 @@ def test_the_heads_defaults_yield_to_an_object_a_subclass_and_an_edit():
     assert (config["hidden"], config["multihead"]) == ([256, 256], True)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(
     ("name", "method"), [("task_incremental_sl", "er+ewc+l2"), ("task_incremental_rl", "a2c+ewc")]
 )
-def test_on_a_gpu(name, method):
+def test_on_a_gpu(name, method, gpu):
     method = trained(tiny(name), method, Config(device="cuda"))
     assert method.model.device.type == "cuda" and np.isfinite(method.results.transfer_matrix).all()

@@ -127,15 +127,15 @@ def test_mixed_precision(method):
     assert run(tiny("task_incremental_sl"), method, 3, **options).results.objective > 0.9
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", [*SUPERVISED, "ncm", "slda", "ranpac"])
-def test_on_a_gpu_it_scores_as_on_the_cpu(name):
+def test_on_a_gpu_it_scores_as_on_the_cpu(name, gpu):
     setting = tiny("task_incremental_sl", dataset=uneven(), increment=[4, 3], nb_tasks=None)
     options = options_for(name, setting, 2) if name in NAMES else {}
-    cpu, gpu = (
+    on_cpu, on_gpu = (
         trained(setting, name, Config(device=d), **options).results for d in ("cpu", "cuda")
     )
-    np.testing.assert_allclose(gpu.transfer_matrix, cpu.transfer_matrix, atol=0.1)
+    np.testing.assert_allclose(on_gpu.transfer_matrix, on_cpu.transfer_matrix, atol=0.1)
 
 
 class Scaled(torch.nn.Linear):
