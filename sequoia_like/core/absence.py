@@ -11,7 +11,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sequoia_like.core.config import REPORTING
+from sequoia_like.core.config import INCIDENTAL
 from sequoia_like.core.options import default_of
 from sequoia_like.core.plain import mean_the_same, to_plain
 
@@ -104,7 +104,7 @@ class RecordedOptions:
     def as_seen_beside(self, *others: "RecordedOptions") -> dict[str, Any]:
         """By the flags' names, with the options that only the others know filled in.
 
-        Those that only say how a run is reported are left out.
+        Those that do not tell two experiments apart are left out.
         """
         former = {old: new for run in (self, *others) for old, new in run.former_names.items()}
         own, *theirs = (run._with_names(former) if former else run for run in (self, *others))
@@ -115,7 +115,7 @@ class RecordedOptions:
                 filled |= {f"{name}.{key}": item for key, item in value.items()}
             else:
                 filled[name] = value
-        return to_plain({name: value for name, value in filled.items() if name not in REPORTING})
+        return to_plain({name: value for name, value in filled.items() if name not in INCIDENTAL})
 
     def differences(self, other: "RecordedOptions") -> dict[str, tuple[Any, Any]]:
         """The options that differ in meaning, each with this run's value and the other's."""

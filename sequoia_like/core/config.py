@@ -21,6 +21,8 @@ _DEPENDS_ON = {
 }
 # These say how a run is reported. Runs that differ only in them are one experiment.
 REPORTING = ("headline", "compare_with")
+# Nor do these tell two experiments apart, so a run can be resumed with other values.
+INCIDENTAL = (*REPORTING, "eval_batch_size", "profile")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,12 @@ class Config(CheckedOptions):
     output_dir: Path | None = None
     # Score on test data, or on validation data when tuning.
     evaluate_on: Literal["test", "validation"] = "test"
+    # The tasks that an evaluation scores. With begun, it skips those whose turn has not come, which
+    # about halves its time, and there is no forward_transfer.
+    evaluate_tasks: Literal["all", "begun"] = "all"
+    # In SL, the number of samples that an evaluation predicts at once. Unset: a number that suits
+    # the device and the size of a sample.
+    eval_batch_size: Count | None = None
     # Also evaluate every this many steps. A step is a batch in SL, and an environment step in RL.
     eval_every: Count | None = None
     # The number of samples or episodes per task in the evaluations that eval_every adds. Unset: all
@@ -66,6 +74,8 @@ class Config(CheckedOptions):
     probes: tuple[str | Callable[..., Any], ...] = ()
     # Show progress bars when standard error is a terminal.
     progress: bool = True
+    # End the run with a table of where its time went. It slows a GPU down, so use a short run.
+    profile: bool = False
     # The metric that ranks and heads a report's table, and that a sweep optimises, such as
     # pooled_average or forgetting. Unset: objective, the final score averaged over tasks.
     headline: str | None = None
@@ -73,7 +83,14 @@ class Config(CheckedOptions):
     # preset, if it has any.
     compare_with: str | None = None
 
-    when_absent = {"checkpoint_minutes": None, "headline": None, "compare_with": None}
+    when_absent = {
+        "checkpoint_minutes": None,
+        "headline": None,
+        "compare_with": None,
+        "evaluate_tasks": "all",
+        "eval_batch_size": None,
+        "profile": False,
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,3 +100,8 @@ class Config(CheckedOptions):
         for option, needed in _DEPENDS_ON.items():
             if getattr(self, option) and not getattr(self, needed):
                 raise UserError(f"{option} has no effect without {needed}.")
+        if self.reference_runs and self.evaluate_tasks == "begun":
+            raise UserError(
+                "reference_runs needs evaluate_tasks all: a task's learning curve starts from its "
+                "score before it begins."
+            )

@@ -31,6 +31,8 @@ MEANINGS = {
 }
 # They depend on eval_every and eval_subset.
 OF_CURVES = ("anytime", "min_accuracy", "forward_transfer_auc", "a_auc")
+# They need the scores of tasks that have not begun.
+OF_ALL_TASKS = ("forward_transfer", "forward_transfer_auc")
 # Higher is better in these, even where the scores are errors.
 ALWAYS_HIGHER = ("backward_transfer", "forward_transfer", "forward_transfer_auc")
 

@@ -13,6 +13,7 @@ from sequoia_like.core.errors import UserError, require_extra, warn
 from sequoia_like.core.files import atomic_write
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.results.tables import row_names
+from sequoia_like.core.results.transfer import with_none
 from sequoia_like.runs.directory import CELL, read_record
 
 # An argument would override its environment variable, and Lightning passes all of these.
@@ -92,7 +93,7 @@ class WandbTracker(LoggerTracker):
 
     def log_matrix(self, results: Results, step: int) -> None:
         columns = ["row", *(f"task {task}" for task in range(len(results.initial_scores)))]
-        rows = zip(row_names(results), results.transfer_matrix.tolist(), strict=True)
+        rows = zip(row_names(results), map(with_none, results.transfer_matrix), strict=True)
         self.logger.log_table(
             "transfer_matrix", columns, [[name, *row] for name, row in rows], step=step
         )

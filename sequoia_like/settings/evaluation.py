@@ -15,7 +15,7 @@ from sequoia_like.core.view import SettingView
 from sequoia_like.settings.actions import checked_actions, checked_guesses, has_top5
 from sequoia_like.settings.boundary import private_copy, shown
 from sequoia_like.settings.probes import Probes
-from sequoia_like.settings.source import Answers, Evaluation, TaskSource
+from sequoia_like.settings.source import Answers, Evaluation, Moment, Predictor, TaskSource
 
 
 class Evaluator:
@@ -50,8 +50,22 @@ class Evaluator:
         actions, *guesses = joined.split([1, *widths.values()], 1)
         return Answers(actions[:, 0], dict(zip(widths, guesses, strict=True)))
 
-    def evaluate(self, subset: int | None) -> tuple[Evaluation, dict[str, float]]:
-        """The scores, and the probes' values."""
+    def _scores(self, predict: Predictor, subset: int | None, until: Moment | None) -> Evaluation:
+        source = self._source
+        if until is None:
+            return source.evaluate(predict, subset)
+        begun = source.begun(until.row)
+        # A probe's sample must stay the same from task to task. Only rank 0 has the probes.
+        if ranks.largest(int(self._probes.want_observations)):
+            return source.evaluate(predict, subset).of_tasks(begun)
+        if not begun:
+            return Evaluation([None] * source.nb_tasks)
+        return source.evaluate(predict, subset, until)
+
+    def evaluate(
+        self, subset: int | None, until: Moment | None = None
+    ) -> tuple[Evaluation, dict[str, float]]:
+        """The scores, of all tasks or of those begun by `until`, and the probes' values."""
         method = self._method
         action_space = private_copy(self._source.action_space, self._seed)
 
@@ -70,6 +84,6 @@ class Evaluator:
                 torch.autocast(self._device.type, enabled=False),
             ):
                 method.prepare_evaluation()
-                return self._source.evaluate(predict, subset), self._probes.measure()
+                return self._scores(predict, subset, until), self._probes.measure()
         finally:
             method.training = was_training

@@ -2,7 +2,7 @@
 
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.headlines import OF_CURVES
+from sequoia_like.core.headlines import OF_ALL_TASKS, OF_CURVES
 from sequoia_like.core.method import Method
 from sequoia_like.core.view import SettingView
 from sequoia_like.settings.actions import has_top5
@@ -32,6 +32,7 @@ def check_headline(setting: Definition, view: SettingView, method: Method, confi
             name in _ACROSS_TASKS,
             view.nb_tasks > 1 and view.assumptions.stream != "mixed",
         ),
+        "evaluate_tasks all": (name in OF_ALL_TASKS, config.evaluate_tasks == "all"),
         "more than five classes to choose among": (stem == "top5", has_top5(view)),
         "a strategy that herds exemplars, or classifies by their means": (
             stem in ("head", "nearest_mean"),

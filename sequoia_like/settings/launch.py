@@ -25,7 +25,16 @@ from sequoia_like.settings.resolved import using_options
 from sequoia_like.settings.source import TaskSource
 
 # All that a rank other than the first needs: it neither writes nor logs.
-_KEPT_BY_FOLLOWERS = ("seed", "threads", "data_dir", "evaluate_on", "eval_every", "eval_subset")
+_KEPT_BY_FOLLOWERS = (
+    "seed",
+    "threads",
+    "data_dir",
+    "evaluate_on",
+    "evaluate_tasks",
+    "eval_batch_size",
+    "eval_every",
+    "eval_subset",
+)
 
 
 def launch(

@@ -36,7 +36,7 @@ class Probes:
     def __init__(self, probes: Sequence[Any], method: Method) -> None:
         self._method = method
         self._probes = [look_up("probe", probe, method.named_probes()) for probe in probes]
-        self._samples = any(map(_wants_observations, self._probes))
+        self.want_observations = any(map(_wants_observations, self._probes))
         self._start_sample()
 
     def _start_sample(self) -> None:
@@ -46,7 +46,7 @@ class Probes:
         self._keys = torch.empty(0)
 
     def see(self, observations: Observations) -> None:
-        if not self._samples:
+        if not self.want_observations:
             return
         drawn = torch.rand(observations.batch_size, generator=self._generator)
         keys = torch.cat([self._keys, drawn])

@@ -30,7 +30,7 @@ from sequoia_like.settings.headline_check import check_headline
 from sequoia_like.settings.resolved import resolved_config
 from sequoia_like.settings.scoreboard import Scoreboard, scores_of
 from sequoia_like.settings.snapshots import Snapshots
-from sequoia_like.settings.source import Evaluation, Stream, TaskSource
+from sequoia_like.settings.source import Evaluation, Moment, Stream, TaskSource
 
 _KEPT_IN_REFERENCE_RUNS = ("seed", "device", "evaluate_on", "eval_every", "eval_subset", "progress")
 
@@ -50,6 +50,9 @@ class Run:
         # Only rank 0 takes checkpoints, but it needs the others to get to the next one.
         self.interruption = Interruption(self.snapshots.are_taken or ranks.place().size > 1)
         self._measures_areas = config.reference_runs
+        self._skips_tasks = config.evaluate_tasks == "begun"
+        if config.eval_batch_size is not None and self.assumptions.kind == "rl":
+            raise NoEffect("eval_batch_size", "in RL, where an evaluation plays episodes")
         for option in ("checkpoint_every", "checkpoint_minutes"):
             if getattr(config, option) is not None and not method.can_resume:
                 raise NoEffect(option, f"on {method.name}, which has no state_dict")
@@ -131,8 +134,8 @@ class Run:
         self._cadence = Cadence(
             config.checkpoint_every, config.checkpoint_minutes, self.snapshots.step
         )
-        if board.latest is None:
-            board.begin(self._evaluate(0).by_task)
+        if not len(board.initial):
+            board.begin(self._evaluate(0, row=-1).by_task)
             self._evaluate_end_of_area()
         while board.fits < self.view.nb_fits:
             self._stop_if_asked()
@@ -253,16 +256,20 @@ class Run:
         before, self._clock = self._clock, time.perf_counter()
         self.board.seconds[activity] += self._clock - before
 
-    def _evaluate(self, step: int, is_curve_point: bool = False) -> Evaluation:
+    def _evaluate(self, step: int, row: int, is_curve_point: bool = False) -> Evaluation:
         self._count_time("train")
         evaluation, probed = self.evaluator.evaluate(
-            self.config.eval_subset if is_curve_point else None
+            self.config.eval_subset if is_curve_point else None,
+            Moment(row, step if is_curve_point else None) if self._skips_tasks else None,
         )
         self._count_time("eval")
         scores, prefix = scores_of(evaluation.by_task), "curve" if is_curve_point else "eval"
         values = {f"{prefix}/task_{task}": score for task, score in enumerate(scores)}
         values |= {f"{prefix}/mean": float(np.mean(scores))}
-        self.tracking.log(values | {f"probe/{name}": value for name, value in probed.items()}, step)
+        # A skipped task has no score, and all tasks then have no mean.
+        values = {name: value for name, value in values.items() if not np.isnan(value)}
+        if values := values | {f"probe/{name}": value for name, value in probed.items()}:
+            self.tracking.log(values, step)
         self.board.probes += [{"step": step, **probed}] if probed else []
         return evaluation
 
@@ -270,9 +277,13 @@ class Run:
         board, every = self.board, self.config.eval_every
         step = board.train_steps + stream.steps
         if every is not None and step // every > board.last_curve_step // every:
-            board.add_curve_point(step, self._evaluate(step, is_curve_point=True))
-        if (missing := rows_due - len(board.rows)) > 0:
-            board.add_rows(step, self._evaluate(step), missing)
+            board.add_curve_point(step, self._evaluate(step, len(board.rows), is_curve_point=True))
+        if missing := range(len(board.rows), rows_due):
+            # One evaluation serves several rows if a batch or an early stop has passed over a task.
+            evaluation = self._evaluate(step, missing[-1])
+            for row in missing:
+                tasks = self.source.begun(row) if self._skips_tasks else range(self.source.nb_tasks)
+                board.add_rows(step, evaluation.of_tasks(tasks), 1)
             self._evaluate_end_of_area()
 
     def _evaluate_end_of_area(self) -> None:

@@ -17,7 +17,7 @@ from sequoia_like.settings.definition import Definition
 from sequoia_like.settings.source import TaskSource
 
 # Where this run's files lie and how it was started are no part of the experiment.
-_LOCAL = ("output_dir", "data_dir", "progress", "resume", "loggers")
+_LOCAL = ("output_dir", "data_dir", "progress", "profile", "resume", "loggers")
 
 
 def _without_data(setting: Definition, options: dict[str, Any]) -> dict[str, Any]:

@@ -8,13 +8,18 @@ import numpy as np
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.metrics import EpisodeMetrics, Metrics
 from sequoia_like.core.results.pooled import ACCURACY, Series
-from sequoia_like.core.results.transfer import CurvePoint, area_under_curve
+from sequoia_like.core.results.transfer import CurvePoint, area_under_curve, with_none
 from sequoia_like.core.state import Stateful
 from sequoia_like.settings.source import Evaluation
 
 
-def scores_of(metrics: list[Metrics]) -> list[float]:
-    return [task.objective for task in metrics]
+def scores_of(metrics: Sequence[Metrics | None]) -> list[float]:
+    return [np.nan if task is None else task.objective for task in metrics]
+
+
+def _total(metrics: Sequence[Metrics | None]) -> Metrics | None:
+    scored = [task for task in metrics if task is not None]
+    return sum(scored[1:], scored[0]) if scored else None
 
 
 def _extended(series: dict[str, np.ndarray], values: dict[str, float]) -> dict[str, np.ndarray]:
@@ -27,10 +32,7 @@ def _extended(series: dict[str, np.ndarray], values: dict[str, float]) -> dict[s
 
 
 def _listed(series: dict[str, np.ndarray]) -> Series:
-    return {
-        name: [None if np.isnan(value) else value for value in values.tolist()]
-        for name, values in series.items()
-    }
+    return {name: with_none(values) for name, values in series.items()}
 
 
 class Scoreboard(Stateful):
@@ -84,8 +86,8 @@ class Scoreboard(Stateful):
         self.auc: list[float] = []
         self.reference_auc: list[float] = []
 
-    def begin(self, metrics: list[Metrics]) -> None:
-        self.initial, self.latest = np.array(scores_of(metrics)), sum(metrics[1:], metrics[0])
+    def begin(self, metrics: Sequence[Metrics | None]) -> None:
+        self.initial, self.latest = np.array(scores_of(metrics)), _total(metrics)
 
     def add_rows(self, step: int, evaluation: Evaluation, count: int) -> None:
         for row in range(len(self.rows), len(self.rows) + count):
@@ -93,9 +95,9 @@ class Scoreboard(Stateful):
         metrics = evaluation.by_task
         self.rows = np.vstack([self.rows, *[scores_of(metrics)] * count])
         self.row_steps += [step] * count
-        self.latest = sum(metrics[1:], metrics[0])
+        self.latest = _total(metrics)
 
-    def add_subset_row(self, metrics: list[Metrics]) -> None:
+    def add_subset_row(self, metrics: Sequence[Metrics | None]) -> None:
         self.subset_rows[len(self.rows)] = np.array(scores_of(metrics))
 
     def add_curve_point(self, step: int, evaluation: Evaluation) -> None:

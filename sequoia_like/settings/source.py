@@ -1,8 +1,8 @@
 """What the protocol asks of SL data and of RL tasks. Nothing here hides anything."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from gymnasium.spaces import Space
@@ -27,11 +27,27 @@ Predictor = Callable[[Observations], Answers]
 
 
 @dataclass(frozen=True)
+class Moment:
+    """How far training has come."""
+
+    # The row of the transfer matrix that is being trained; -1 before training.
+    row: int
+    # None at the end of that row.
+    step: int | None = None
+
+
+@dataclass(frozen=True)
 class Evaluation:
-    by_task: list[Metrics]
+    # None for a task that was skipped.
+    by_task: list[Metrics | None]
     # In classification, the accuracies over all the samples met so far. It takes the row of the
     # transfer matrix that is being trained, and the step, or None for the end of that row.
     pooled: Callable[[int, int | None], dict[str, float]] = lambda row, step: {}
+
+    def of_tasks(self, tasks: Collection[int]) -> "Evaluation":
+        """With the other tasks skipped."""
+        kept = [each if task in tasks else None for task, each in enumerate(self.by_task)]
+        return replace(self, by_task=kept)
 
 
 class Stream(Stateful, ABC):
@@ -141,8 +157,18 @@ class TaskSource(ABC):
         """Held-out data of the same task or tasks."""
 
     @abstractmethod
-    def evaluate(self, predict: Predictor, subset: int | None) -> Evaluation:
-        """Score every task, on all its evaluation data or on a fixed `subset` of it."""
+    def evaluate(
+        self, predict: Predictor, subset: int | None, until: Moment | None = None
+    ) -> Evaluation:
+        """Score every task, on all its evaluation data or on a fixed `subset` of it.
+
+        With `until`, skip the tasks that have not begun by then. At least one has.
+        """
+
+    def begun(self, row: int) -> set[int]:
+        """The tasks of the visits up to this row's, as the metrics count them."""
+        visits = self.visits[: row + 1]
+        return {task for task in range(self.nb_tasks) if task in visits or None in visits}
 
     @abstractmethod
     def describe_tasks(self) -> list[dict[str, Any]]:

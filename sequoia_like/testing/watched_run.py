@@ -99,10 +99,10 @@ class _WatchedRun(Run):
             self._trace.stopped_within_fit = bool(gates)
             self._stop()
 
-    def _evaluate(self, step: int, is_curve_point: bool = False) -> Evaluation:
+    def _evaluate(self, step: int, row: int, is_curve_point: bool = False) -> Evaluation:
         if not is_curve_point or self._trace.stop_at is not None or self.config.resume:
-            return super()._evaluate(step, is_curve_point)
-        before, metrics = attributes_of(self.method), super()._evaluate(step, is_curve_point)
+            return super()._evaluate(step, row, is_curve_point)
+        before, metrics = attributes_of(self.method), super()._evaluate(step, row, is_curve_point)
         changed = differing(before, attributes_of(self.method))
         self._trace.changed_by_evaluation |= dict.fromkeys(changed)
         return metrics

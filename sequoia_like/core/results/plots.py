@@ -36,6 +36,8 @@ def plot_transfer_matrix(results: Scores) -> Figure:
     if max(matrix.shape) <= _MOST_LABELLED:
         brightness = image.to_rgba(matrix)[..., :3] @ [0.3, 0.6, 0.1]
         for (row, task), score in np.ndenumerate(matrix):
+            if np.isnan(score):
+                continue
             colour = "black" if brightness[row, task] > 0.5 else "white"
             text = format_score(score, results.objective_name)
             axes.text(task, row, text, ha="center", va="center", color=colour, fontsize=8)
@@ -71,5 +73,7 @@ def _draw(axes: Axes, points: list[tuple[int, np.ndarray]], is_joined: bool) -> 
     for task, column in enumerate(scores.T):
         label = f"task {task}" if are_few and is_joined else None
         axes.plot(steps, column, color=f"C{task}", linewidth=1, label=label, **line)
-    mean = {"label": "mean"} if is_joined else rings
-    axes.plot(steps, scores.mean(axis=1), color="black", linewidth=2, **mean)
+    scored = np.ma.masked_array(scores, np.isnan(scores))
+    label = "mean of\nthose begun" if np.isnan(scores).any() else "mean"
+    mean = {"label": label} if is_joined else rings
+    axes.plot(steps, scored.mean(axis=1).filled(np.nan), color="black", linewidth=2, **mean)

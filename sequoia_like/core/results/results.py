@@ -21,6 +21,7 @@ from sequoia_like.core.results.transfer import (
     curve_metrics,
     forward_transfer_auc,
     matrix_metrics,
+    with_none,
 )
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class Results:
     objective_name: str
     lower_is_better: bool
     # A row for each visit to a task and a column for each task. A mixed stream has one row.
+    # Here, in `initial_scores` and in `curve`, a score that `evaluate_tasks` skipped is NaN.
     transfer_matrix: np.ndarray
     initial_scores: np.ndarray
     # The task trained before each row; None for a mixed stream. By default 0, 1, 2…
@@ -164,9 +166,11 @@ class Results:
         """The contents of `results.json`."""
         stored = option_values(self)
         del stored["online"], stored["success_rate"]
-        stored["transfer_matrix"] = self.transfer_matrix.tolist()
-        stored["initial_scores"] = self.initial_scores.tolist()
-        stored["curve"] = [dataclasses.asdict(point) for point in self.curve]
+        stored["transfer_matrix"] = [with_none(row) for row in self.transfer_matrix]
+        stored["initial_scores"] = with_none(self.initial_scores)
+        stored["curve"] = [
+            vars(point) | {"scores": with_none(point.scores)} for point in self.curve
+        ]
         head = {"objective": self.objective, "metrics": self.metrics}
         return to_plain(formats.RESULTS.stamped(head | stored))
 
@@ -198,7 +202,10 @@ class Results:
         try:
             stored = formats.RESULTS.upgraded(json.loads(path.read_bytes()), path)
             stored |= stored["metrics"]
-            stored["curve"] = [CurvePoint(**point) for point in stored.get("curve", [])]
+            stored["curve"] = [
+                CurvePoint(**point | {"scores": np.array(point["scores"], float).tolist()})
+                for point in stored.get("curve", [])
+            ]
             known = {entry.name for entry in dataclasses.fields(cls)}
             return cls(**{name: value for name, value in stored.items() if name in known})
         except UserError:

@@ -1,5 +1,7 @@
 """Results as tables for a terminal."""
 
+import math
+
 from rich.console import RenderableType
 
 from sequoia_like.core.results.scores import Scores
@@ -12,6 +14,8 @@ _TWINS = {"pooled_last": "objective", "pooled_average": "average_incremental", "
 
 
 def format_score(value: float, objective_name: str) -> str:
+    if math.isnan(value):
+        return "-"
     if objective_name == "accuracy":
         return f"{value:.4f}"
     return f"{value:.1f}" if abs(value) >= 100 else f"{value:.4g}"
@@ -32,6 +36,8 @@ def results_tables(results: Scores) -> list[RenderableType]:
     ]
     titles = ["before training", *row_names(results)]
     scores = [results.initial_scores, *results.transfer_matrix]
+    if all(map(math.isnan, results.initial_scores)):
+        del titles[0], scores[0]
     for start in range(0, len(results.initial_scores), _TASKS_PER_TABLE):
         tasks = range(len(results.initial_scores))[start : start + _TASKS_PER_TABLE]
         rows = [

@@ -1,10 +1,10 @@
 """The continual-learning metrics, as functions of the transfer matrix.
 
 R[i][j] is the score on task j after visit i. `first_rows[j]` is the row of task j's first visit:
-j itself without revisits, and 0 for every task of a mixed stream.
+j itself without revisits, and 0 for every task of a mixed stream. A score that was skipped is NaN.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,8 +21,15 @@ class CurvePoint:
 
 
 def _mean(values: Sequence[float]) -> float | None:
+    if not len(values) or np.isnan(values).any():
+        return None
     # Adding zero turns -0.0 into 0.0.
-    return float(np.mean(values)) + 0.0 if len(values) else None
+    return float(np.mean(values)) + 0.0
+
+
+def with_none(scores: Iterable[float]) -> list[float | None]:
+    """For JSON, which has no NaN."""
+    return [None if np.isnan(score) else float(score) for score in scores]
 
 
 def matrix_metrics(

@@ -19,6 +19,7 @@ from sequoia_like.experiments.report.ranking import COSTS, Ranking
 MOST_LINES = 10
 # A larger matrix is a picture without figures.
 _MOST_FIGURES = 10
+_SKIPPED_GREY = 208
 LEFT, RIGHT, TOP, BOTTOM = 52, 348, 10, 200
 
 
@@ -56,10 +57,13 @@ def curve_charts(ranking: Ranking) -> list[dict[str, Any]]:
         subset, *others = {run.results.curve_subset for run in row.contender.runs}
         if subset is not None and not others:
             rows_on.setdefault(subset, []).append(index)
+    # The mean over all tasks needs all their scores.
+    is_whole = [not np.isnan(_matrix(ranking, row.contender.runs)).any() for row in drawn]
     return [
-        _curve_chart(ranking, indices, seen_only, subset)
+        _curve_chart(ranking, shown, seen_only, subset)
         for subset, indices in rows_on.items()
         for seen_only in kinds
+        if (shown := [index for index in indices if seen_only or is_whole[index]])
     ]
 
 
@@ -108,7 +112,9 @@ def cost_charts(ranking: Ranking) -> list[dict[str, Any]]:
 
 
 def _matrix(ranking: Ranking, runs: Sequence[Any]) -> np.ndarray:
-    return ranking.statistic(np.stack([run.results.transfer_matrix for run in runs], axis=-1))
+    """NaN where any seed skipped the task. The interquartile mean might just drop that seed."""
+    scores = np.stack([run.results.transfer_matrix for run in runs], axis=-1)
+    return np.where(np.isnan(scores).any(-1), np.nan, ranking.statistic(scores))
 
 
 def heat_maps(ranking: Ranking) -> tuple[list[dict[str, Any]], tuple[float, float]]:
@@ -116,12 +122,13 @@ def heat_maps(ranking: Ranking) -> tuple[list[dict[str, Any]], tuple[float, floa
     example = ranking.example
     matrices = [_matrix(ranking, row.contender.runs) for row in ranking.rows]
     is_accuracy = example.objective_name == "accuracy"
-    ends = (0.0, 1.0) if is_accuracy else (float(np.min(matrices)), float(np.max(matrices)))
+    ends = (0.0, 1.0) if is_accuracy else (float(np.nanmin(matrices)), float(np.nanmax(matrices)))
     worst, best = ends[::-1] if example.lower_is_better else ends
     maps = []
     for row, matrix in zip(ranking.rows, matrices, strict=True):
         shares = (matrix - worst) / ((best - worst) or 1)
         colours = colormaps["viridis"](shares, bytes=True)[..., :3]
+        colours[np.isnan(matrix)] = _SKIPPED_GREY
         drawn: dict[str, Any] = {"name": row.contender.name, "shape": matrix.shape}
         if max(matrix.shape) > _MOST_FIGURES:
             Image.fromarray(colours).save(file := io.BytesIO(), "PNG")
@@ -141,6 +148,8 @@ def heat_maps(ranking: Ranking) -> tuple[list[dict[str, Any]], tuple[float, floa
 
 
 def _short(score: float, is_accuracy: bool) -> str:
+    if np.isnan(score):
+        return ""
     if is_accuracy:
         return f"{score:.2f}"
     return f"{score:.0f}" if 100 <= abs(score) < 1e5 else f"{score:z.3g}"

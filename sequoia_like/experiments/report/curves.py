@@ -29,7 +29,7 @@ def curve_of(
     if subset is None:
         points[0] = score(list(results.initial_scores), 0)
         points |= {i + 1: score(scores, i) for i, scores in enumerate(results.transfer_matrix)}
-    places = sorted(points)
+    places = sorted(place for place, value in points.items() if not np.isnan(value))
     return np.array(places, dtype=float), np.array([points[place] for place in places])
 
 
@@ -39,6 +39,9 @@ def curves_of(
     """The places, and the scores there as [place, seed]."""
     curves = [curve_of(results, seen_only, subset) for results in runs]
     places = np.unique(np.concatenate([own for own, _ in curves]))
+    if subset is None:
+        # A seed that was not scored before training must not be given a score there.
+        places = places[places >= max(own[0] for own, _ in curves)]
     if len(places) > _MOST_POINTS:
         ends = np.arange(np.ceil(places[0]), np.floor(places[-1]) + 1)
         places = np.union1d(np.linspace(places[0], places[-1], _MOST_POINTS), ends)

@@ -144,9 +144,12 @@ def _told_apart(names: Sequence[str], options: Sequence[RecordedOptions]) -> lis
 
 def _by_seed(runs: list[Run]) -> list[Run]:
     kept = []
+    # Of two runs with one seed, the one that skipped fewer tasks is kept.
+    runs = sorted(runs, key=lambda run: np.isnan(run.results.transfer_matrix).sum())
     for first, *repeats in _grouped(runs, lambda run: run.results.seed):
         for repeat in repeats:
-            if not np.array_equal(repeat.results.transfer_matrix, first.results.transfer_matrix):
+            scores = repeat.results.transfer_matrix
+            if (scores != first.results.transfer_matrix)[~np.isnan(scores)].any():
                 raise UserError(
                     f"{first.folder} and {repeat.folder} have the same options and seed, but other "
                     "scores. Report them separately."

@@ -23,7 +23,7 @@ from sequoia_like.settings import get_setting
 
 _FILES = (".yaml", ".yml", ".json")
 # The run's options that a method may have for itself.
-_HARDWARE = ("device", "threads")
+_HARDWARE = ("device", "threads", "eval_batch_size")
 _LONGEST_FOLDER_NAME = 80
 # Control characters, line separators and lone surrogates.
 _BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")

@@ -41,6 +41,7 @@ _NOT_IN_BEST = (
     "wandb_project",
     "checkpoint_every",
     "checkpoint_minutes",
+    "profile",
 )
 
 

@@ -13,7 +13,7 @@ from sequoia_like.settings.rl.memory import warn_of_wrappers_that_remember
 from sequoia_like.settings.rl.options import RLOptions
 from sequoia_like.settings.rl.stream import SEED_RANGE, TrainingStream, ValidationStream
 from sequoia_like.settings.rl.tasks import TaskSet
-from sequoia_like.settings.source import Evaluation, Predictor, Stream, TaskSource
+from sequoia_like.settings.source import Evaluation, Moment, Predictor, Stream, TaskSource
 
 MOST_EVALUATION_LANES = 64
 
@@ -90,24 +90,33 @@ class ReinforcementSource(TaskSource):
         count = min(len(episodes), MOST_EVALUATION_LANES)
         return [episodes[lane::count] for lane in range(count)]
 
-    def evaluate(self, predict: Predictor, subset: int | None) -> Evaluation:
+    def evaluate(
+        self, predict: Predictor, subset: int | None, until: Moment | None = None
+    ) -> Evaluation:
         # Taking the first episodes to finish would favour short ones, hence the quotas.
         quotas = self._quotas(subset)
         metrics: list[Metrics] = [EpisodeMetrics()] * self.nb_tasks
+        wanted = range(self.nb_tasks) if until is None else self.begun(until.row)
+
+        # A lane idles once it has no wanted episode left. The wanted ones thus keep their lane and
+        # their time, and a policy that samples its actions makes the same draws for them.
+        def goes_on(lane: int) -> bool:
+            return any(task in wanted for task, _ in quotas[lane])
+
         with closing(Lanes(self._tasks, len(quotas))) as lanes:
-            playing = list(range(len(quotas)))
-            for lane in playing:
-                lanes.reset(lane, *quotas[lane].pop())
+            playing = list(filter(goes_on, range(len(quotas))))
+            for lane, quota in enumerate(quotas):
+                lanes.reset(lane, *quota.pop())
             while playing:
                 _, ended = lanes.step(predict(lanes.observations()).y_pred, playing)
                 for lane in ended:
                     metrics[lanes.task_of_lane[lane]] += lanes.episode(lane)
-                    if quotas[lane]:
+                    if goes_on(lane):
                         lanes.reset(lane, *quotas[lane].pop())
                     else:
                         playing.remove(lane)
                 lanes.refuse_endless_episodes()
-        return Evaluation(metrics)
+        return Evaluation(list(metrics)).of_tasks(wanted)
 
     def describe_tasks(self) -> list[dict[str, Any]]:
         return [self._tasks.describe(task) for task in range(self.nb_tasks)]

@@ -1,6 +1,6 @@
 """Scoring a method's answers on the test or validation samples, by task and pooled."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -38,14 +38,26 @@ class ScoredSamples:
         for own, whole in zip(self._of_task, by_task, strict=True):
             self._weights[own] = np.minimum(self._weights[own], len(whole) / len(own))
 
-    def scores(self, answers: Answers, y: Tensor) -> list[Metrics]:
-        return [score(answers.y_pred[own], y[own]) for own in self._of_task]
+    def keep(self, tasks: Collection[int], others: np.ndarray) -> None:
+        """Drop all but these tasks' samples and those that `others` marks.
 
-    def of_tasks(self, tasks: Sequence[int | None]) -> np.ndarray:
-        """A mask of the samples of these tasks, where None stands for all."""
+        The rest keep their order and their weights, so the scores do not change.
+        """
+        kept = self.of_tasks(tasks) | others
+        places = kept.cumsum() - 1
+        self.picks, self._weights = self.picks[kept], self._weights[kept]
+        self._of_task = [
+            places[own] if task in tasks else own[:0] for task, own in enumerate(self._of_task)
+        ]
+
+    def scores(self, answers: Answers, y: Tensor) -> list[Metrics | None]:
+        return [score(answers.y_pred[own], y[own]) if len(own) else None for own in self._of_task]
+
+    def of_tasks(self, tasks: Iterable[int]) -> np.ndarray:
+        """A mask of the samples of these tasks."""
         mask = np.zeros(len(self.picks), dtype=bool)
-        for task in set(tasks):
-            mask[slice(None) if task is None else self._of_task[task]] = True
+        for task in tasks:
+            mask[self._of_task[task]] = True
         return mask
 
     def pooled(self, answers: Answers, y: Tensor, counts: np.ndarray) -> dict[str, float]:

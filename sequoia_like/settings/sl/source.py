@@ -1,5 +1,6 @@
 """The tasks of a supervised run."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
@@ -10,10 +11,12 @@ from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
 from sequoia_like.core.batch import Observations, Rewards
+from sequoia_like.core.batch_sizes import evaluation_batch_size
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import ProtocolError, UserError, warn
 from sequoia_like.core.normalisation import Normalisation
 from sequoia_like.core.seeding import derive_seed, numpy_generator
+from sequoia_like.runs.runtime import resolve_device
 from sequoia_like.settings.sl import splits
 from sequoia_like.settings.sl.data import checksum_of, read_batches
 from sequoia_like.settings.sl.datasets import dataset_path, load_dataset
@@ -31,9 +34,7 @@ from sequoia_like.settings.sl.stream import (
     switching,
 )
 from sequoia_like.settings.sl.transforms import checked_transforms, transformed, with_normalisation
-from sequoia_like.settings.source import Answers, Evaluation, Predictor, Stream, TaskSource
-
-EVALUATION_BATCH_SIZE = 512
+from sequoia_like.settings.source import Answers, Evaluation, Moment, Predictor, Stream, TaskSource
 
 
 class SupervisedSource(TaskSource):
@@ -72,6 +73,9 @@ class SupervisedSource(TaskSource):
             self._parts, self.features = scale_features(self._parts, data.features, known)
         self._set_up_targets(known)
         self._set_up_inputs()
+        self._eval_batch_size = config.eval_batch_size or evaluation_batch_size(
+            math.prod(self.observation_space.shape or ()), resolve_device(config.device)
+        )
         samples = sum(len(self._of_visit(self._train, visit)) for visit in self.visits)
         self.budget = (
             None if setting.assumptions.boundaries_told else -(-samples // self.batch_size)
@@ -215,11 +219,23 @@ class SupervisedSource(TaskSource):
         )
         return ShuffledStream(picks, partial(self._fetch, "train"), self.batch_size, False, seed)
 
-    def evaluate(self, predict: Predictor, subset: int | None) -> Evaluation:
+    def _met(self, scored: ScoredSamples, row: int, step: int | None) -> np.ndarray:
+        """A mask of the samples that pooled accuracies count."""
+        if self._division.blur is None:
+            return scored.of_tasks(self.begun(row))
+        y = self._y[self._scored_part][scored.picks[:, 0]]
+        return np.isin(y.numpy(), self._classes_in(self._trained_on(row, step)))
+
+    def evaluate(
+        self, predict: Predictor, subset: int | None, until: Moment | None = None
+    ) -> Evaluation:
         is_shared = self._division.is_shared(self._scored_part)
         rng = numpy_generator(self._seed, "evaluation mix")
         scored = ScoredSamples(self._scored, subset, is_shared, rng)
-        batches = self._fetch(self._scored_part, scored.picks, EVALUATION_BATCH_SIZE)
+        if until is not None:
+            # A blurry stream has met classes of later tasks too.
+            scored.keep(self.begun(until.row), self._met(scored, until.row, until.step))
+        batches = self._fetch(self._scored_part, scored.picks, self._eval_batch_size)
         given = [predict(observations).map(torch.clone) for observations, _ in batches]
         if len({tuple(each.guesses) for each in given}) > 1:
             raise ProtocolError("Within one evaluation, every answer needs the same classifiers.")
@@ -228,11 +244,7 @@ class SupervisedSource(TaskSource):
         def pooled(row: int, step: int | None) -> dict[str, float]:
             if self.labels is None:
                 return {}
-            if self._division.blur is None:
-                counts = scored.of_tasks(self.visits[: row + 1])
-            else:
-                counts = np.isin(y.numpy(), self._classes_in(self._trained_on(row, step)))
-            return scored.pooled(answers, y, counts)
+            return scored.pooled(answers, y, self._met(scored, row, step))
 
         return Evaluation(scored.scores(answers, y), pooled)
 
