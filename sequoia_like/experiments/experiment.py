@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from sequoia_like.core.absence import declared_when_absent
 from sequoia_like.core.config import REPORTING, Config
 from sequoia_like.core.errors import NotApplicable, UnknownOption, UserError, suggest
+from sequoia_like.core.headlines import OF_ALL_TASKS
 from sequoia_like.core.method import LEARNER_PREFIX, Method
+from sequoia_like.core.options import coerce
 from sequoia_like.core.plain import to_plain
 from sequoia_like.experiments.config_files import read_options
 from sequoia_like.experiments.option_table import option_table
@@ -31,6 +33,11 @@ class Experiment:
 
     def run(self) -> Results:
         return self.setting.apply(self.method, self.config)
+
+
+def _needs_all_tasks(options: Mapping[str, Any]) -> bool:
+    has_references = coerce("reference_runs", options.get("reference_runs", False), bool)
+    return has_references or options.get("headline") in OF_ALL_TASKS
 
 
 class Choices:
@@ -58,9 +65,10 @@ class Choices:
         if self.recipe is not None:
             for name in (self.recipe.learner_name, *self.recipe.strategies, self.recipe.name):
                 self.preset_options |= self._flattened(preset.methods.get(name, {}))
-        self.table = option_table(
-            self.setting, self.recipe, self.preset_options | self.user_options
-        )
+        given = self.preset_options | self.user_options
+        if "evaluate_tasks" in self.preset_options and _needs_all_tasks(given):
+            self.preset_options["evaluate_tasks"] = "all"
+        self.table = option_table(self.setting, self.recipe, given)
 
     def values_to_keep(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """To go on with the config `stored`: the old values of options that were added since.
@@ -74,7 +82,17 @@ class Choices:
                 old = declared[option.field.name]
                 if to_plain(old) != to_plain(self.preset_options.get(name, option.default)):
                     values[name] = old
-        return values
+        return values | self._kept_against_preset(stored)
+
+    def _kept_against_preset(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """A run stays on the CPU, and scores the same tasks, whatever its preset now says."""
+        kept = {"evaluate_tasks": stored.get("evaluate_tasks", "all")} if stored else {}
+        kept |= {"device": "cpu"} if stored.get("device") == "cpu" else {}
+        return {
+            name: value
+            for name, value in kept.items()
+            if name not in self.user_options and self.preset_options.get(name, value) != value
+        }
 
     def as_stored(self) -> Self:
         """For a stored run's config. Like a preset's, the old values need not have an effect."""
@@ -151,7 +169,11 @@ class Choices:
         setting = self._require_setting()(**self.owned_by("setting"))
         config = Config(**self.owned_by("run"))
         # A run that has begun must outlive the preset.
-        if config.compare_with is not None and not config.resume:
+        if config.resume:
+            from sequoia_like.runs.directory import config_to_resume
+
+            config = replace(config, **self._kept_against_preset(config_to_resume(config)))
+        elif config.compare_with is not None:
             with_figures(config.compare_with)
         return Experiment(setting, method, config)
 

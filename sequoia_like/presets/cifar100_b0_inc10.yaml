@@ -2,6 +2,8 @@ description: CIFAR-100 in ten tasks of ten classes with 2,000 exemplars, as in P
 setting: incremental_sl
 method: icarl
 headline: pooled_average
+evaluate_tasks: begun
+device: auto
 dataset: cifar100
 increment: 10
 class_order_seed: 1993

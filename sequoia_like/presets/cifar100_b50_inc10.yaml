@@ -2,6 +2,8 @@ description: CIFAR-100 with 50 classes first, then five tasks of ten, and 20 exe
 setting: incremental_sl
 method: icarl
 headline: pooled_average
+evaluate_tasks: begun
+device: auto
 dataset: cifar100
 increment: [50, 10, 10, 10, 10, 10]
 class_order_seed: 1993

@@ -2,6 +2,8 @@ description: Long-tailed CIFAR-100, with 500 to 5 images a class, as in Liu et a
 setting: incremental_sl
 method: lucir
 headline: pooled_average
+evaluate_tasks: begun
+device: auto
 dataset: cifar100
 increment: [50, 10, 10, 10, 10, 10]
 class_order_seed: 1993

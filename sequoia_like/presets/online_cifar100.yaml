@@ -2,6 +2,8 @@ description: Online CIFAR-100 in 20 tasks and one epoch, as in Caccia et al. (20
 setting: incremental_sl
 method: er
 headline: pooled_last
+evaluate_tasks: begun
+device: auto
 dataset: cifar100
 nb_tasks: 20
 class_order: random

@@ -2,6 +2,8 @@ description: Class-incremental CIFAR-10 in five tasks, as in Mammoth (Buzzega et
 setting: incremental_sl
 method: er
 headline: pooled_last
+evaluate_tasks: begun
+device: auto
 dataset: cifar10
 increment: 2
 val_fraction: 0

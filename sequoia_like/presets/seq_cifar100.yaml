@@ -2,6 +2,8 @@ description: Class-incremental CIFAR-100 in ten tasks, as in Mammoth.
 setting: incremental_sl
 method: er
 headline: pooled_last
+evaluate_tasks: begun
+device: auto
 dataset: cifar100
 increment: 10
 val_fraction: 0

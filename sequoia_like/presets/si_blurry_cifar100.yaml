@@ -2,6 +2,8 @@ description: Si-Blurry CIFAR-100 in one pass, on a frozen pretrained ViT, after 
 setting: discrete_task_agnostic_sl
 method: er
 headline: a_auc
+evaluate_tasks: begun
+device: auto
 dataset: cifar100
 nb_tasks: 5
 disjoint_share: 0.5

@@ -166,7 +166,7 @@ def test_a_method_may_have_an_option_named_like_the_settings():
 
 def test_the_online_preset_passes_once_over_twenty_tasks():
     data = images(channels=3, classes=40, train=5, test=1)
-    results = make_experiment(preset="online_cifar100", dataset=data).run()
+    results = make_experiment(preset="online_cifar100", dataset=data, device="cpu").run()
     assert results.transfer_matrix.shape == (20, 20) and results.statistics["updates"] == 20
 
 

@@ -30,7 +30,7 @@ def stand_in(name, train=2):
 def recorded(name, **options):
     """What a run would record, had it been on the real data."""
     preset, data = load_preset(name), stand_in(name, 100 if "tail" in name else 2)
-    run = make_experiment(preset=name, dataset=data, **options)
+    run = make_experiment(preset=name, dataset=data, device="cpu", **options)
     record = dry_run(run.setting, run.setting.make_source(run.config), run.method, run.config)
     return Results(
         setting=run.setting.name,
@@ -64,7 +64,7 @@ def test_the_figure_for_the_same_buffer_size_is_the_nearest():
 
 def test_the_long_tail_has_the_published_size():
     data = images(side=1, channels=3, classes=100, train=500, test=1)
-    run = make_experiment(preset="long_tail_cifar100", dataset=data)
+    run = make_experiment(preset="long_tail_cifar100", dataset=data, device="cpu")
     tasks = run.setting.make_source(run.config).describe_tasks()
     expected = sum(int(500 * 0.01 ** (rank / 99)) for rank in range(100))
     assert sum(task["train_samples"] for task in tasks) == expected
@@ -88,7 +88,7 @@ def test_a_shortened_preset_runs(name, method):
     short |= {"train_samples_per_class": 100 if is_tailed else 3, f"{method}.buffer_size": 100}
     short |= {"foster.compression_epochs": 1} if method == "foster" else {}
     short |= {"gdumb.epochs": 1} if method == "gdumb" else {}
-    results = make_experiment(preset=name, method=method, **short).run()
+    results = make_experiment(preset=name, method=method, device="cpu", **short).run()
     assert results.metrics[results.config["headline"]] is not None
 
 
@@ -104,7 +104,7 @@ def test_a_study_on_a_folder_ends_with_the_published_figures(tmp_path, capsys):
     command = (
         f"study --preset cifar100_b50_inc10 --dataset {tmp_path}/pictures --methods wa --seeds 0 "
         f"--increment 3 1 --max_epochs 1 --first_task_epochs 1 --output_dir {tmp_path}/study "
-        "--cell 0"
+        "--cell 0 --device cpu"
     )
     assert main(command.split()) == 0
     printed = capsys.readouterr()

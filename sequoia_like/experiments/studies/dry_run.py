@@ -48,6 +48,9 @@ class DryRunner(ExitStack):
         configs = {run: read_manifest(run)["config"] for run in earlier if _has_begun(run)}
         runs = {run: config["seed"] for run, config in configs.items()}
         seed, choices = min(runs.values(), default=options.get("seed", 0)), Choices(options)
+        if not self._is_here and "device" in choices.preset_options.keys() - choices.user_options:
+            # A preset's `auto` cannot know a cluster's machines.
+            options = {**options, "device": "cpu"}
         old_values: dict[str, Any] = {}
         for config in configs.values():
             old_values |= choices.values_to_keep(config)
