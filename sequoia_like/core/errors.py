@@ -45,6 +45,10 @@ class WriteFailed(OSError, UserError):
         return f"Cannot write {self.filename}: {self.strerror}."
 
 
+class OutOfMemory(UserError):
+    """The run needs more of the GPU's memory than it could get."""
+
+
 class ProtocolError(RuntimeError):
     """A method broke the rules of an environment."""
 

@@ -16,7 +16,7 @@ import torch
 from torch import distributed
 
 from sequoia_like.core import ranks
-from sequoia_like.core.errors import UserError, WorkerFailed
+from sequoia_like.core.errors import OutOfMemory, UserError, WorkerFailed
 from sequoia_like.core.ranks import Place
 from sequoia_like.core.switches import read_switches, set_switches
 from sequoia_like.runs.children import Child, stop_children
@@ -113,6 +113,8 @@ def _blame_a_rank(children: list[Child], error: RuntimeError) -> None:
     for rank, child in enumerate(children, 1):
         try:
             child.result()
+        except OutOfMemory:
+            raise
         except (WorkerFailed, UserError) as cause:
             causes.append(f"Rank {rank}: {cause}")
     raise WorkerFailed("\n".join(causes)) from error

@@ -17,9 +17,11 @@ from sequoia_like.core.seeding import derive_seed, seeded_globals
 from sequoia_like.core.switches import kept_switches
 from sequoia_like.runs import distributed
 from sequoia_like.runs.directory import claimed
+from sequoia_like.runs.idle_gpu import has_gpu, say_gpu_is_idle
 from sequoia_like.runs.runtime import flushing_denormals, resolve_device, torch_threads
 from sequoia_like.runs.trackers import check_trackers
 from sequoia_like.settings.definition import Definition
+from sequoia_like.settings.out_of_memory import explaining_memory
 from sequoia_like.settings.protocol import Run
 from sequoia_like.settings.resolved import using_options
 from sequoia_like.settings.source import TaskSource
@@ -64,7 +66,7 @@ def dry_run(
 ) -> RecordedOptions:
     """Raise what a run would raise before training, and return its effective options."""
     _check(setting, method, config)
-    with _prepared(setting, config):
+    with explaining_memory(setting, method, config), _prepared(setting, config):
         return Run(setting, source, method, config).configure()
 
 
@@ -107,7 +109,10 @@ def _run(
     others: AbstractContextManager[None] | None = None,
     make_run: Callable[..., Run] = Run,
 ) -> Results:
+    if config.device == "cpu" and config.progress and has_gpu():
+        say_gpu_is_idle()
     with (
+        explaining_memory(setting, method, config),
         using_options(setting, method, config),
         _prepared(setting, config),
         nullcontext() if config.output_dir is None else claimed(config.output_dir, config.resume),

@@ -122,7 +122,11 @@ def test_every_strategy_matches_one_process():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("order", "error", "cause"),
-    [("raise", WorkerFailed, "KeyError: 'as ordered'"), ("drift", UserError, "come to differ")],
+    [
+        ("raise", WorkerFailed, "KeyError: 'as ordered'"),
+        ("drift", UserError, "come to differ"),
+        ("starve", torch.OutOfMemoryError, "Lower --batch_size"),
+    ],
 )
 def test_a_rank_that_goes_wrong_ends_the_run(order, error, cause, monkeypatch):
     monkeypatch.setenv("WAYWARD", order)

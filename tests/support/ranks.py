@@ -30,6 +30,8 @@ class Wayward(Strategy):
         order = os.environ["WAYWARD"] if task_id == 1 and place().rank == 1 else None
         if order == "raise":
             raise KeyError("as ordered")
+        if order == "starve":
+            raise torch.OutOfMemoryError("CUDA out of memory.")
         if order == "die":
             os.kill(os.getpid(), signal.SIGKILL)
         self.drifts = order == "drift"
