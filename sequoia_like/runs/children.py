@@ -33,6 +33,8 @@ from sequoia_like.runs.interruption import STOP_SIGNALS
 
 _START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
 _PRELOAD = "sequoia_like.preload"
+# In a child, its end of the pipe for answers.
+_to_parent: Connection | None = None
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -78,16 +80,21 @@ class Child:
 
     A scheduler may signal every process of a job. A child that `has_own_runs` then writes its own
     checkpoint. Any other serves the parent's run, so it goes on until the parent has written one.
+
+    `variables` are added to its environment before it can start CUDA, which reads them only once.
     """
 
-    def __init__(self, threads: int, has_own_runs: bool = False) -> None:
+    def __init__(
+        self, threads: int, has_own_runs: bool = False, variables: Mapping[str, str] | None = None
+    ) -> None:
         context: Any = multiprocessing.get_context(_START_METHOD)
         if _START_METHOD == "forkserver":
             context.set_forkserver_preload([_PRELOAD])
         their_calls, self._calls = context.Pipe(duplex=False)
         # It is readable when `result` would not wait.
         self.answers, their_answers = context.Pipe(duplex=False)
-        arguments = (their_calls, their_answers, dict(os.environ), threads, has_own_runs)
+        environment = {**os.environ, **(variables or {})}
+        arguments = (their_calls, their_answers, environment, threads, has_own_runs)
         self.process = context.Process(target=_serve, args=arguments, daemon=False)
         try:
             with their_calls, their_answers, _starting():
@@ -101,9 +108,12 @@ class Child:
         with suppress(OSError):
             self._calls.send_bytes(message)
 
-    def result(self) -> Any:
+    def result(self, on_news: Callable[[Any], None] = lambda news: None) -> Any:
+        """`on_news` gets what the function gives to `tell_parent` on its way."""
         try:
-            value, error = pickle.loads(self.answers.recv_bytes())
+            while len(answer := pickle.loads(self.answers.recv_bytes())) == 1:
+                on_news(*answer)
+            value, error = answer
         except (EOFError, OSError):
             self.process.join()
             status = self.process.exitcode
@@ -125,6 +135,12 @@ class Child:
         with suppress(EOFError, OSError):
             while True:
                 self.answers.recv_bytes()
+
+
+def tell_parent(news: Any) -> None:
+    if _to_parent is not None:
+        with suppress(OSError):
+            _to_parent.send_bytes(pickled((news,)))
 
 
 def stop_children(children: Sequence[Child], at_once: bool = False) -> None:
@@ -173,6 +189,8 @@ def _serve(
     threads: int,
     has_own_runs: bool,
 ) -> None:
+    global _to_parent
+    _to_parent = answers
     for number in () if has_own_runs else STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     # What the terminal sends is for the parent, which decides how its children end.

@@ -5,5 +5,5 @@ from sequoia_like.experiments.engines.local import LocalEngine
 from sequoia_like.experiments.engines.on_ray import RayEngine
 
 
-def make_engine(options: EngineOptions) -> Engine:
-    return RayEngine(options) if options.engine == "ray" else LocalEngine(options)
+def make_engine(options: EngineOptions, progress: bool = False) -> Engine:
+    return (RayEngine if options.engine == "ray" else LocalEngine)(options, progress)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from sequoia_like.core.errors import SequoiaWarning, TrainingDiverged, UserError
+from sequoia_like.core.errors import OutOfMemory, SequoiaWarning, TrainingDiverged, UserError
 from sequoia_like.core.options import coerce
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.methods.registry import METHODS, STRATEGIES
@@ -26,13 +26,17 @@ def register(classes: Registered) -> None:
     STRATEGIES.added |= classes[1]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Demands:
-    """What a run needs of the machine that it lands on."""
+    """What a run needs of the machine that it lands on. Runs that are alike share one of these."""
 
     processes: int = 1
     cores: int = 1
     uses_gpu: bool = False
+    # Those that its device names, as cuda:1 does. Empty if any will do.
+    named_gpus: tuple[int, ...] = ()
+    # Whether it is on the CPU only by default, although this machine has a GPU.
+    overlooks_gpu: bool = False
     # The files and folders that it reads, by option. An item of a list is named as in `domains 0`.
     files: Mapping[str, Path] = field(default_factory=dict)
     data_dir: str | None = None
@@ -66,13 +70,14 @@ class Outcome:
     status: Literal["finished", "diverged", "failed", "lost"]
     cause: str = ""
     warnings: tuple[str, ...] = ()
+    is_out_of_memory: bool = False
 
 
 def run_job(job: Job) -> Outcome:
     register(job.classes)
     local = {"output_dir": job.directory, "resume": (job.directory / MANIFEST).exists()}
     status: Any = "finished"
-    cause = ""
+    cause, is_out_of_memory = "", False
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", SequoiaWarning)
         try:
@@ -80,6 +85,7 @@ def run_job(job: Job) -> Outcome:
         except TrainingDiverged as error:
             status, cause = "diverged", str(error)
         except Exception as error:
-            status = "failed"
+            status, is_out_of_memory = "failed", isinstance(error, OutOfMemory)
             cause = str(error) if isinstance(error, UserError) else traceback.format_exc()
-    return Outcome(status, cause.strip(), tuple(dict.fromkeys(str(w.message) for w in caught)))
+    messages = tuple(dict.fromkeys(str(w.message) for w in caught))
+    return Outcome(status, cause.strip(), messages, is_out_of_memory)

@@ -76,8 +76,8 @@ class RayEngine(Engine):
     usual_retries = 2
     is_here = False
 
-    def __init__(self, options: EngineOptions) -> None:
-        super().__init__(options)
+    def __init__(self, options: EngineOptions, progress: bool = False) -> None:
+        super().__init__(options, progress)
         require_extra("ray")
         if (options.ray_address or "").startswith("ray://"):
             raise UserError(
@@ -115,8 +115,6 @@ class RayEngine(Engine):
     def start(self, jobs: Sequence[Job]) -> None:
         import ray
 
-        if self.options.gpus_per_run and not any(job.demands.uses_gpu for job in jobs):
-            raise NoEffect("gpus_per_run", "unless device is cuda")
         if self._task is None:
             self._connect()
             self._bundle, archive = pack(p for job in jobs for p in job.demands.files.values())

@@ -14,6 +14,7 @@ from sequoia_like.core.plain import to_plain
 from sequoia_like.experiments.engines.jobs import Demands
 from sequoia_like.experiments.experiment import Choices, Experiment
 from sequoia_like.runs.directory import MANIFEST, check_same_run, read_manifest
+from sequoia_like.runs.idle_gpu import has_gpu
 
 
 @dataclass(frozen=True)
@@ -108,10 +109,14 @@ class DryRunner(ExitStack):
             self._load(choices, replace(experiment, config=here))
             recorded = dry_run(experiment.setting, self._source, experiment.method, here)
         resolved = dict(recorded.config)
+        number = config.device.partition(":")[2]
+        is_cpu_by_default = config.device == "cpu" and "device" not in options
         demands = Demands(
             processes,
             cores=max(processes * threads, experiment.method.busy_workers()),
             uses_gpu=_uses_gpu(config.device, self._is_here),
+            named_gpus=tuple(range(int(number), int(number) + processes)) if number else (),
+            overlooks_gpu=is_cpu_by_default and self._is_here and has_gpu(),
             files=_files(choices, resolved, experiment),
             data_dir=to_plain(options.get("data_dir")),
         )

@@ -73,7 +73,7 @@ def finish_leftovers(options: BatchOptions, runs: list[Path]) -> None:
     with display(len(runs), options.progress) as advance:
         # A worker looks for files and modules where it was started.
         for place in dict.fromkeys(request.working_directory for request in requests):
-            with working_in(place), closing(make_engine(options)) as engine:
+            with working_in(place), closing(make_engine(options, options.progress)) as engine:
                 own = [request for request in requests if request.working_directory == place]
                 dry_runner = DryRunner(engine.is_here, None)
                 plan, jobs = engine.prepare(partial(_plan, own, registered(), dry_runner)), []

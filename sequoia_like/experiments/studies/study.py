@@ -139,10 +139,11 @@ class _Study:
         is_whole = options.cell is None and not options.dry_run
         refuse_other_kinds(self.directory, STUDY)
         with Interruption(deferred=False), ExitStack() as claim, ExitStack() as stack:
-            engine = make_engine(options) if is_whole else _InProcess(options)
+            engine = (make_engine if is_whole else _InProcess)(options, options.progress)
             stack.enter_context(closing(engine))
             dry_runner = DryRunner(options.engine == "local", options.cpus_per_run)
             self.pairs, notes = engine.prepare(partial(self.grid.plan, dry_runner))
+            options.check_effect(p.run.demands for p in self.pairs if not isinstance(p.run, str))
             for note in notes:
                 warn(note)
             if options.dry_run:

@@ -127,13 +127,17 @@ class _Sweep:
 
     def run(self) -> SweepResults:
         options, seeds = self.options, self.options.seeds
-        with Interruption(deferred=False), closing(make_engine(options)) as engine:
+        with (
+            Interruption(deferred=False),
+            closing(make_engine(options, options.progress)) as engine,
+        ):
             first = self.fixed | {"seed": seeds[0]}
             dry_runner = DryRunner(engine.is_here, options.cpus_per_run)
             design = read_record(self.directory / SWEEP).get("design")
             self.search: Search = engine.prepare(
                 partial(plan_search, first, options.space or {}, registered(), dry_runner, design)
             )
+            options.check_effect([self.search.run.demands])
             with (
                 claimed_as(self.directory, SWEEP),
                 display(options.max_runs, options.progress) as advance,
