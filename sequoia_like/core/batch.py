@@ -1,12 +1,15 @@
 """Batches: frozen dataclasses of tensors, batch dimension first."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+
+from sequoia_like.core.transfers import mirrored, to_device
 
 Inputs = Tensor | dict[str, Tensor]
 
@@ -46,6 +49,32 @@ def tensors_of(tree: Any) -> Iterator[Tensor]:
         yield tree
 
 
+def _selected(batch: Any, rows: Any, select: Callable[[Tensor, Any], Tensor]) -> Any:
+    """Rows that the host has chosen go to a GPU once, for all the batch's tensors."""
+    placed: dict[torch.device, Tensor] = {}
+
+    def by_numbers(tensor: Tensor) -> Tensor:
+        if not tensor.is_cpu and tensor.device not in placed:
+            numbers = rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows
+            placed[tensor.device] = to_device(numbers, tensor.device)
+        return select(tensor, placed.get(tensor.device, rows))
+
+    def of_tensor(tensor: Tensor) -> Tensor:
+        if not tensor.is_cpu and isinstance(rows, slice):
+            return mirrored(lambda own: own[rows], tensor)
+        if not tensor.is_cpu and isinstance(rows, Tensor) and rows.is_cpu and rows.ndim == 1:
+            return mirrored(by_numbers, tensor)
+        return select(tensor, rows)
+
+    return map_tensors(of_tensor, batch)
+
+
+def _joined(*tensors: Tensor) -> Tensor:
+    if tensors[0].is_cpu:
+        return torch.cat(tensors)
+    return mirrored(lambda *own: torch.cat(own), *tensors)
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     """Each field is a tensor, a dict of tensors, another batch, or None."""
@@ -64,19 +93,17 @@ class Batch:
     def __getitem__(self, index: Any) -> Self:
         """Select rows. An integer gives a batch of one."""
         rows = [index] if isinstance(index, int) else index
-        return self.map(lambda tensor: tensor[rows])
+        return _selected(self, rows, operator.getitem)
 
     def take(self, rows: Tensor) -> Self:
         """Select rows by their numbers, from 0: quicker than indexing where rows are wide."""
-        return self.map(
-            lambda tensor: tensor.index_select(0, rows if tensor.is_cpu else rows.to(tensor.device))
-        )
+        return _selected(self, rows, lambda tensor, own: tensor.index_select(0, own))
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         return map_tensors(function, self)
 
     def to(self, device: torch.device | str) -> Self:
-        return self.map(lambda tensor: tensor.to(device))
+        return self.map(lambda tensor: to_device(tensor, device))
 
     def detach(self) -> Self:
         return self.map(Tensor.detach)
@@ -85,7 +112,7 @@ class Batch:
     def cat(cls, batches: Sequence[Self]) -> Self:
         if len(batches) == 1:
             return batches[0]
-        return map_tensors(lambda *tensors: torch.cat(tensors), *batches)
+        return map_tensors(_joined, *batches)
 
     @classmethod
     def stack(cls, batches: Sequence[Self]) -> Self:

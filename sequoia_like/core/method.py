@@ -82,6 +82,15 @@ class Method(Configurable, ABC):
         """Define `state_dict` and `load_state_dict` to get checkpoints."""
         return hasattr(self, "state_dict") and hasattr(self, "load_state_dict")
 
+    @property
+    def takes_batches_on_device(self) -> bool:
+        """Set it to True to be given supervised batches on the run's device, and not on the CPU."""
+        return False
+
+    def _has_built_in(self, *functions: str) -> bool:
+        modules = (getattr(getattr(self, name), "__module__", "") for name in functions)
+        return all(module.startswith("sequoia_like.") for module in modules)
+
     def processes(self) -> int:
         """How many processes its options ask to share a batch. It is asked before `configure`."""
         return 1

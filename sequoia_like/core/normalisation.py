@@ -11,8 +11,19 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from sequoia_like.core.transfers import Constant, Notes
+
 # Resampling may leave [0, 1] by this much.
 _OVERSHOOT = 0.25
+# Batches of images on a GPU that were made of bytes, with whether they were then normalised.
+MADE_OF_BYTES = Notes[bool]()
+
+
+def pixels_of(stored: Tensor, most: int = 255) -> Tensor:
+    """Whole numbers from 0 to `most`, as floats from 0 to 1."""
+    # Given a number, a GPU would multiply by its reciprocal, and round otherwise than the CPU.
+    divisor = most if stored.is_cpu else torch.full((), float(most), device=stored.device)
+    return stored.float().div_(divisor)
 
 
 def are_pixels(x: Tensor) -> bool:
@@ -26,8 +37,8 @@ class Normalisation:
     def __init__(self, levels: Tensor) -> None:
         # For each channel, the exact value that each of the 256 bytes becomes.
         self.levels = levels
-        self._black = levels[:, :1, None]
-        self._range = levels[:, 255:, None] - self._black
+        black, white = levels[:, :1, None], levels[:, 255:, None]
+        self._levels, self._black, self._range = map(Constant, (levels, black, white - black))
 
     @classmethod
     def measured(cls, transform: Callable[[Tensor], Tensor], images: Tensor) -> Self | None:
@@ -49,16 +60,16 @@ class Normalisation:
         return found if are_pixels(found.undo(made)) else None
 
     def apply(self, pixels: Tensor) -> Tensor:
-        return torch.addcmul(self._black.to(pixels.device), self._range.to(pixels.device), pixels)
+        return torch.addcmul(self._black.on(pixels.device), self._range.on(pixels.device), pixels)
 
     def undo(self, x: Tensor) -> Tensor:
-        pixels = (x - self._black.to(x.device)) / self._range.to(x.device)
+        pixels = (x - self._black.on(x.device)) / self._range.on(x.device)
         # Rounding must not leave black a little below 0.
         nearest = (255 * pixels).round_().div_(255).add_(0.0)
         return torch.where((pixels - nearest).abs() < 1e-5, nearest, pixels)
 
     def of_bytes(self, stored: Tensor) -> Tensor:
-        levels = self.levels.to(stored.device)
+        levels = self._levels.on(stored.device)
         starts = torch.arange(0, levels.numel(), 256, device=stored.device, dtype=torch.int32)
         places = (stored + starts[:, None, None]).flatten()
         return levels.flatten().index_select(0, places).view(stored.shape)

@@ -53,8 +53,8 @@ class SettingView:
 
     def classes_by_task(self) -> torch.Tensor:
         """`task_classes` as a mask of shape [tasks, classes], on the CPU."""
-        assert self.task_classes is not None
-        mask = self.no_classes().cpu().repeat(self.nb_tasks, 1)
+        assert self.task_classes is not None and isinstance(self.action_space, Discrete)
+        mask = torch.zeros(self.nb_tasks, int(self.action_space.n), dtype=torch.bool)
         for task, classes in enumerate(self.task_classes):
             mask[task, list(classes)] = True
         return mask

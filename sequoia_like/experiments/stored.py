@@ -77,6 +77,8 @@ def load_method(
     hand_over(unpack(checkpoint.get("source", {}).get("statistics", {})), env)
     with importing_from(manifest["working_directory"]), seeded_globals(view.seed, place):
         method = method or _rebuilt_method(stored_options(directory, manifest))
+        # A method that was trained on a GPU may be loaded where these do nothing.
+        method.optional |= {"precision", "cuda_graphs"}
         method.configure(view)
     method.load_state_dict(unpack(checkpoint["method"]))  # type: ignore[attr-defined]
     method.training = False

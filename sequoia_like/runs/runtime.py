@@ -26,6 +26,12 @@ def resolve_device(name: str) -> torch.device:
     return torch.device(indexed)
 
 
+def finish_work(device: torch.device) -> None:
+    """Wait until the device has done all that it was given."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()

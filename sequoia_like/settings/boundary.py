@@ -10,6 +10,7 @@ from gymnasium.spaces import Space
 from sequoia_like.core.batch import Observations, Rewards
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import BudgetExhausted, ProtocolError
+from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import derive_seed
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
@@ -124,7 +125,8 @@ class Gate(Stateful):
         if isinstance(self.stream, LaneStream) and not self._has_room(self.stream.batch_size):
             return None
         self.before_request(True)
-        observations, rewards = self.stream.request()
+        with timed("data"):
+            observations, rewards = self.stream.request()
         self._latest = shown(observations, self._with_task_labels)
         self._answer_due = rewards is None
         return self._latest, rewards
@@ -136,7 +138,8 @@ class Gate(Stateful):
         return self.stream
 
     def all_samples(self) -> tuple[Observations, Rewards]:
-        observations, rewards = self._repeatable.all_samples()
+        with timed("data"):
+            observations, rewards = self._repeatable.all_samples()
         return shown(observations, self._with_task_labels), rewards
 
     def skip_batch(self) -> bool:
@@ -154,7 +157,8 @@ class Gate(Stateful):
             raise ProtocolError("send(actions) answers one batch: get the next observations first.")
         checked = checked_actions(actions, self._latest.batch_size, self._action_space)
         self._latest, self._answer_due = None, False
-        return self.stream.respond(checked)
+        with timed("data"):
+            return self.stream.respond(checked)
 
     @property
     def lanes(self) -> LaneStream:

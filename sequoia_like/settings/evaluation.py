@@ -10,6 +10,7 @@ from sequoia_like.core import ranks
 from sequoia_like.core.batch import Observations
 from sequoia_like.core.config import Config
 from sequoia_like.core.method import Method
+from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import derive_seed, seeded_globals
 from sequoia_like.core.view import SettingView
 from sequoia_like.settings.actions import checked_actions, checked_guesses, has_top5
@@ -78,6 +79,7 @@ class Evaluator:
         try:
             # This can run inside a training step, whose modes must not reach the scores.
             with (
+                timed("evaluation", whole=True),
                 seeded_globals(self._seed, self._device),
                 torch.inference_mode(False),
                 torch.enable_grad(),

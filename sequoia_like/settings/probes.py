@@ -48,6 +48,7 @@ class Probes:
     def see(self, observations: Observations) -> None:
         if not self.want_observations:
             return
+        observations = observations.to("cpu")
         drawn = torch.rand(observations.batch_size, generator=self._generator)
         keys = torch.cat([self._keys, drawn])
         kept = keys.argsort()[:_SAMPLE_SIZE]

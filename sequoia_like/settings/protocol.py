@@ -1,7 +1,9 @@
 """The one loop that runs every setting."""
 
+import sys
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,13 +16,14 @@ from sequoia_like.core.config import Config
 from sequoia_like.core.errors import BudgetExhausted, NoEffect, UserError, WriteFailed, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.plain import to_plain
+from sequoia_like.core.profile import profiling, timed
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.seeding import derive_seed, seeded_globals
 from sequoia_like.runs.checkpoints import Cadence
 from sequoia_like.runs.directory import check_same_run, config_to_resume, describe_run, is_finished
 from sequoia_like.runs.interruption import Interruption, stop_for
 from sequoia_like.runs.progress import Reporter, progress_bar
-from sequoia_like.runs.runtime import versions
+from sequoia_like.runs.runtime import finish_work, versions
 from sequoia_like.runs.tracking import Tracking
 from sequoia_like.settings.boundary import Gate, make_view
 from sequoia_like.settings.definition import Definition
@@ -96,12 +99,15 @@ class Run:
             return earlier
         if resumes:
             self.snapshots.restore()
+        if self.method.takes_batches_on_device:
+            self.source.deliver_to(self.view.device)
         self.tracking = Tracking(
             config, dict(resolved.config), run_id, self.snapshots.step, self.snapshots.log_rows
         )
         with self.interruption:
             try:
-                self._train()
+                with self._profiling():
+                    self._train()
                 results = self._results(resolved)
                 self._record(results)
             except BaseException:
@@ -111,6 +117,15 @@ class Run:
             # The signal came too late to stop this run, but the program may have more of them.
             self._stop_if_asked()
         return results
+
+    @contextmanager
+    def _profiling(self) -> Iterator[None]:
+        if not self.config.profile:
+            yield
+            return
+        with profiling(partial(finish_work, self.view.device)) as profile:
+            yield
+        print(f"Where the time of {self.method.name} went:\n{profile.table()}", file=sys.stderr)
 
     def _record(self, results: Results) -> None:
         """`results.json` comes after the other files, so that resuming writes whatever failed."""
@@ -242,8 +257,9 @@ class Run:
         self._rows_saved = len(self.board.rows)
         try:
             # A checkpoint counts the rows of the metrics, so it is not written without them.
-            self.tracking.save()
-            self.snapshots.take(step, gates, self.tracking.rows)
+            with timed("checkpoints", whole=True):
+                self.tracking.save()
+                self.snapshots.take(step, gates, self.tracking.rows)
         except WriteFailed as error:
             # The last one is the trained method. Until then, the disk may yet get room.
             references = self.source.nb_tasks if self.reference is not None else 0

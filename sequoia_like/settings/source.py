@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+import torch
 from gymnasium.spaces import Space
 from torch import Tensor
 
@@ -173,6 +174,9 @@ class TaskSource(ABC):
     @abstractmethod
     def describe_tasks(self) -> list[dict[str, Any]]:
         """What sets each task apart, for the results."""
+
+    def deliver_to(self, device: torch.device) -> None:
+        """Give batches on this device from now on, if that is quicker than moving them there."""
 
     def only(self, task: int) -> "TaskSource":
         """The same tasks, of which only this one is trained, once. It needs `score_bounds`."""

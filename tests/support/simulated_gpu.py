@@ -129,6 +129,8 @@ class SimulatedGPU(_GPU):
             patch.multiple(torch.cuda, **self._cuda()),
             patch.object(torch._C, "_group_tensors_by_device_and_dtype", grouped),
             patch.object(torch._C, "_cuda_clearCublasWorkspaces", _nothing, create=True),
+            patch.object(torch.backends.cudnn, "is_acceptable", lambda tensor: False),
+            patch.object(torch.Tensor, "record_stream", _nothing),
             patch.object(torch.accelerator, "current_accelerator", _nothing),
             patch.object(torch.serialization, "_package_registry", registry),
             patch.object(torch, "is_autocast_enabled", lambda device=None: is_casting("cpu")),

@@ -49,6 +49,7 @@ class DQNHead(OffPolicyHead):
         exploration_share: Share = tunable(0.2, low=0.05, high=0.5)
 
     action_spaces = (Discrete,)
+    is_capturable = True
     learner_defaults: ClassVar[dict[str, Any]] = OffPolicyHead.learner_defaults | {
         "learning_rate": 2e-3,
         "lr_schedule": "linear",

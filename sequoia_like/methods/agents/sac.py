@@ -147,6 +147,8 @@ class SACHead(SoftHead):
         # dimensions or, for discrete actions, half the log of the number of actions.
         target_entropy: float | None = None
 
+    is_capturable = True
+
     def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
         super().__init__(spec, hparams)
         space, options = spec.action_space, self.hparams

@@ -37,6 +37,7 @@ class DDPGHead(OffPolicyHead):
 
     action_spaces = (Box,)
     loss_name = "ddpg"
+    is_capturable = True
     nb_critics: ClassVar[int] = 1
 
     def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
@@ -112,6 +113,7 @@ class TD3Head(DDPGHead):
         policy_delay: Count = 2
 
     loss_name = "td3"
+    is_capturable = True
     nb_critics = 2
 
     def smoothed(self, actions: Tensor) -> Tensor:

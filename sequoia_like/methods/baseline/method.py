@@ -28,11 +28,13 @@ from sequoia_like.methods.encoders.making import (
     make_encoder,
     output_size,
     unused_encoder_options,
+    unused_speed_options,
 )
 from sequoia_like.methods.encoders.recurrent import RecurrentEncoder
 from sequoia_like.methods.networks.layers import initialise_orthogonally
 from sequoia_like.methods.networks.modes import layers_with_statistics, stop_dropout
 from sequoia_like.methods.networks.normaliser import Normaliser
+from sequoia_like.methods.networks.runner import EncoderRunner, SpeedOptions
 from sequoia_like.methods.rollouts.cuts import Cut
 from sequoia_like.methods.strategies.base import Strategy
 
@@ -63,7 +65,7 @@ class BaselineMethod(DrivenMethod):
     """
 
     @dataclass
-    class HParams(EncoderOptions, DriverOptions):
+    class HParams(SpeedOptions, EncoderOptions, DriverOptions):
         # Freeze the encoder (backbone), and train only the heads. Its features are then computed
         # only once for each input.
         freeze_encoder: bool = False
@@ -198,6 +200,9 @@ class BaselineMethod(DrivenMethod):
         if self.fixed_head is not None:
             unused["output_head"] = f"in {type(self).name}, whose head is fixed"
         unused |= unused_encoder_options(self.hparams, self._why_no_cache(setting))
+        unused |= unused_speed_options(self.hparams, setting.device)
+        if self.hparams.cuda_graphs and "feature_cache" not in unused:
+            unused["cuda_graphs"] = "with a frozen encoder whose features are cached"
         if self.hparams.encoder != "mlp":
             unused["hidden"] = "unless the encoder is mlp"
             if not self.head_class.uses_activation(self.head_hparams):
@@ -224,8 +229,9 @@ class BaselineMethod(DrivenMethod):
         if mlp_hidden is not None and setting.assumptions.kind == "rl":
             initialise_orthogonally(encoder)
         size = output_size(encoder, space)
+        runner = EncoderRunner(options.precision, options.compile, options.cuda_graphs)
         if options.freeze_encoder:
-            encoder = freeze(encoder, options, is_cached="feature_cache" not in self._unused)
+            encoder = freeze(encoder, options, "feature_cache" not in self._unused, runner)
         elif setting.assumptions.kind == "rl" and layers_with_statistics(encoder):
             warn(
                 "The encoder has batch norm, so the policy that is updated is not the one that "
@@ -259,7 +265,7 @@ class BaselineMethod(DrivenMethod):
         )
         heads = [self.head_class(spec, self.head_hparams) for spec in specs]
         model = self.model_class(encoder, heads, inference)
-        model.memory_size = memory_size
+        model.memory_size, model.runner = memory_size, runner
         if self.head_class.is_policy_gradient:
             stop_dropout([encoder, *heads])
         if options.normalize_observations:

@@ -18,6 +18,7 @@ from sequoia_like.methods.baseline.heads.classification import ClassificationHea
 from sequoia_like.methods.baseline.inference import TaskInference
 from sequoia_like.methods.baseline.multihead import MultiHead, by_task, task_groups
 from sequoia_like.methods.data.rows import Rollout, Rows
+from sequoia_like.methods.encoders.frozen import FrozenEncoder
 from sequoia_like.methods.networks.learner import Encode, Learner, Network
 from sequoia_like.methods.networks.modes import sparing_batch_norm
 from sequoia_like.methods.networks.normaliser import Normaliser
@@ -87,8 +88,11 @@ class BaselineModel(Learner):
         return by_task(task_groups(observations.task_labels), self._encode_task, observations.x)
 
     def _encode(self, x: Inputs) -> Tensor:
-        with sparing_batch_norm(self.encoder, x):
-            return self.encoder(x).flatten(1)
+        encoder = self.encoder
+        with sparing_batch_norm(encoder, x):
+            # A frozen one has the runner within it, behind its cache.
+            is_frozen = isinstance(encoder, FrozenEncoder)
+            return (encoder(x) if is_frozen else self.runner(encoder, x)).flatten(1)
 
     def _encode_task(self, task: int, x: Inputs) -> Tensor:
         encode: Encode = self._encode
@@ -189,10 +193,8 @@ class BaselineModel(Learner):
         # A successor is valued by the head of the task in which its step was played.
         successors = replace(rollout.observations, x=rollout.rewards.next_x)
         both = map_tensors(
-            lambda *parts: torch.cat(parts).flatten(0, 1).to(self.device),
-            rollout.observations,
-            successors,
-        )
+            lambda *parts: torch.cat(parts).flatten(0, 1), rollout.observations, successors
+        ).to(self.device)
         seen = self.normalised(both)
         represent = (
             self._represent if self.heads[0].critic_reads_encoder else self._no_representations

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards, map_tensors
 from sequoia_like.core.distributions import MASKED, Categorical, Prediction
 from sequoia_like.core.loss import Loss
+from sequoia_like.core.transfers import on_host, to_device
 from sequoia_like.methods.baseline.heads.base import OutputHead
 from sequoia_like.methods.data.rows import Rollout, Targets
 from sequoia_like.methods.networks.learner import Network
@@ -20,10 +21,11 @@ T = TypeVar("T")
 
 def task_groups(labels: Tensor) -> list[tuple[int, Tensor | None]]:
     """Each task that is present, with its rows; None stands for all rows."""
-    tasks = sorted(set(labels.tolist()))
+    known = on_host(labels)
+    tasks = sorted(set(known.tolist()))
     if len(tasks) == 1:
         return [(tasks[0], None)]
-    return [(task, (labels == task).nonzero()[:, 0]) for task in tasks]
+    return [(task, to_device((known == task).nonzero()[:, 0], labels.device)) for task in tasks]
 
 
 def select(batch: T, rows: Tensor | None) -> T:

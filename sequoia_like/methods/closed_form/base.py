@@ -15,6 +15,7 @@ from sequoia_like.core.devices import moved_to
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import TrainingDiverged
 from sequoia_like.core.method import Method
+from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import derive_seed, seeded_globals
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
@@ -24,7 +25,9 @@ from sequoia_like.methods.encoders.making import (
     make_encoder,
     output_size,
     unused_encoder_options,
+    unused_speed_options,
 )
+from sequoia_like.methods.networks.runner import ArithmeticOptions, EncoderRunner
 from sequoia_like.settings import ContinualSLSetting
 
 Sums = dict[str, Tensor]
@@ -36,13 +39,18 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
     """It scores h·W + b, where h is `lift` of the encoder's features. Sums are float64."""
 
     @dataclass
-    class HParams(EncoderOptions):
+    class HParams(ArithmeticOptions, EncoderOptions):
         # The encoder (backbone), which is always frozen: flatten for the raw inputs, timm/NAME, or
         # any other encoder.
         encoder: str | Callable[..., Any] = "flatten"
 
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete,)
     saved: ClassVar[tuple[str, ...]] = ("encoder", "_sums", "_waiting")
+
+    @property
+    def takes_batches_on_device(self) -> bool:
+        # A subclass's own code may count on the CPU.
+        return self._has_built_in("fit", "get_actions")
 
     def lift(self, features: Tensor) -> Tensor:
         return features
@@ -61,13 +69,16 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
     def configure(self, setting: SettingView) -> None:
         self.setting = setting
         with self.settling_options():
-            self._unused = unused_encoder_options(self.checked_hparams(self.given), None)
+            asked = self.checked_hparams(self.given)
+            self._unused = unused_encoder_options(asked, None)
+            self._unused |= unused_speed_options(asked, setting.device)
             self.hparams = self.checked_hparams(self.without_unused(self._unused))
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
             encoder = make_encoder(self.hparams, setting.observation_space)
         self.feature_size = output_size(encoder, setting.observation_space)
         is_cached = "feature_cache" not in self._unused
-        self.encoder = freeze(encoder, self.hparams, is_cached).to(setting.device)
+        self._runner = EncoderRunner(self.hparams.precision, self.hparams.compile)
+        self.encoder = freeze(encoder, self.hparams, is_cached, self._runner).to(setting.device)
         self._sums: Sums = {}
         # Features and targets that have not been added yet.
         self._waiting: list[tuple[Tensor, Tensor]] = []
@@ -78,7 +89,8 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         self._solution = None
 
     def _features(self, observations: Observations) -> Tensor:
-        features = self.encoder(observations.x.to(self.setting.device))
+        with timed("forward"), torch.no_grad(), self._runner.arithmetic():
+            features = self.encoder(observations.to(self.setting.device).x)
         if not features.isfinite().all():
             raise TrainingDiverged("The encoder's features are NaN or infinite.")
         return features.double()
@@ -88,7 +100,7 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         for observations, rewards in train_env:
             if rewards is None:
                 rewards = train_env.send(self.get_actions(observations, space))
-            y = rewards.y.to(self.setting.device)
+            y = rewards.to(self.setting.device).y
             y = F.one_hot(y, int(space.n)) if isinstance(space, Discrete) else y.reshape(len(y), -1)
             self._waiting.append((self._features(observations), y.double()))
             self._solution = None

@@ -38,6 +38,11 @@ class Feed(Stateful, ABC):
     usage: GradientUsageMetric | None = None
 
     @property
+    def activity(self) -> str:
+        """What a profile calls the making of a portion."""
+        return "data" if self.usage is None else "acting"
+
+    @property
     def pass_length(self) -> int:
         """The portions in one pass over the data, for schedules that count epochs."""
         return self.epoch_length or 1

@@ -6,11 +6,33 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from sequoia_like.core.batch import map_tensors
+from sequoia_like.core.batch import map_tensors, tensors_of
 from sequoia_like.core.normalisation import Normalisation
 from sequoia_like.core.state import Stateful
-from sequoia_like.methods.data.pixels import as_bytes, as_floats
+from sequoia_like.core.transfers import HOST_COPIES, on_host, to_device
+from sequoia_like.methods.data.pixels import as_bytes, as_floats, is_known_as_bytes
 from sequoia_like.methods.data.rows import Rows
+
+
+def _labels(rows: Rows) -> list[Tensor]:
+    both = rows.observations.task_labels, getattr(rows.rewards, "y", None)
+    return [labels for labels in both if labels is not None and labels.dtype == torch.long]
+
+
+def _write(storage: Rows, place: slice | Tensor, rows: Rows) -> None:
+    def write(stored: Tensor, new: Tensor) -> None:
+        stored[place] = new.detach()
+
+    if (device := next(tensors_of(storage)).device).type == "cpu":
+        map_tensors(write, storage, rows)
+        return
+    copies = [on_host(labels) for labels in _labels(storage)]
+    for copy, new in zip(copies, _labels(rows), strict=True):
+        write(copy, on_host(new))
+    place = to_device(place, device) if isinstance(place, Tensor) else place
+    map_tensors(write, storage, rows)
+    for labels, copy in zip(_labels(storage), copies, strict=True):
+        HOST_COPIES.put(labels, copy)
 
 
 class ReplayBuffer(Stateful):
@@ -47,17 +69,26 @@ class ReplayBuffer(Stateful):
         self.capacity = sys.maxsize if capacity is None else capacity
         self._generator = generator
         self._policy = policy
-        self._levels: Tensor | None = None
+        self._normalisation: Normalisation | None = None
         self.clear()
 
     def expect(self, normalisation: Normalisation | None) -> None:
         """Say how the images to come are normalised, so that they too can be held as bytes."""
         if normalisation is not None and not self._size:
-            self._levels = normalisation.levels
+            self._normalisation = normalisation
 
     @property
-    def _normalisation(self) -> Normalisation | None:
-        return None if self._levels is None else Normalisation(self._levels)
+    def _levels(self) -> Tensor | None:
+        return None if self._normalisation is None else self._normalisation.levels
+
+    @_levels.setter
+    def _levels(self, levels: Tensor | None) -> None:
+        self._normalisation = None if levels is None else Normalisation(levels)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for labels in () if self._storage is None else _labels(self._storage):
+            on_host(labels)
 
     def clear(self) -> None:
         self._storage: Rows | None = None
@@ -120,25 +151,23 @@ class ReplayBuffer(Stateful):
             return
         self._size = max(self._size, max(row_of_slot) + 1)
         first = next(iter(row_of_slot))
+        may_pack = self._storage is None or self._holds_bytes
+        is_known = may_pack and is_known_as_bytes(rows, self._normalisation)
         place: Any = slice(first, first + rows.batch_size)
         if row_of_slot != {first + row: row for row in range(rows.batch_size)}:
             place, rows = (
                 torch.tensor([*row_of_slot]),
                 rows.take(torch.tensor([*row_of_slot.values()])),
             )
-        if self._storage is None or self._holds_bytes:
-            rows = self._packed(rows)
+        if may_pack:
+            rows = self._packed(rows, is_known)
         if self._storage is None or self._storage.batch_size < self._size:
             self._grow(rows)
+        _write(self._stored, place, rows)
 
-        def write(stored: Tensor, new: Tensor) -> None:
-            stored[place] = new.detach()
-
-        map_tensors(write, self._storage, rows)
-
-    def _packed(self, rows: Rows) -> Rows:
+    def _packed(self, rows: Rows, is_known: bool) -> Rows:
         """Images are held as bytes until one comes that is not made of them."""
-        packed = as_bytes(rows, self._normalisation)
+        packed = as_bytes(rows, self._normalisation, is_known)
         self._holds_bytes = packed is not rows
         if self._storage is not None and not self._holds_bytes:
             self._storage = as_floats(self._storage, self._normalisation)
@@ -147,8 +176,11 @@ class ReplayBuffer(Stateful):
     def _grow(self, example: Rows) -> None:
         length = min(2 * self._size, self.capacity)
         grown = example.map(lambda tensor: tensor.new_zeros(length, *tensor.shape[1:]))
+        for labels in _labels(grown):
+            if not labels.is_cpu:
+                HOST_COPIES.put(labels, torch.zeros(labels.shape, dtype=labels.dtype))
         if self._storage is not None:
-            map_tensors(lambda new, old: new[: len(old)].copy_(old), grown, self._storage)
+            _write(grown, slice(self._storage.batch_size), self._storage)
         self._storage = grown
 
     def _uniform(self, *shape: int) -> Tensor:
@@ -166,9 +198,9 @@ class ReplayBuffer(Stateful):
 
     def _place_balanced(self, rows: Rows) -> dict[int, int]:
         # Where tasks share their labels, a class is a label within a task.
-        labels, tasks = rows.rewards.y, rows.observations.task_labels
+        labels, tasks = on_host(rows.rewards.y), rows.observations.task_labels
         keys = zip(
-            (torch.zeros_like(labels) if tasks is None else tasks).tolist(),
+            (torch.zeros_like(labels) if tasks is None else on_host(tasks)).tolist(),
             labels.tolist(),
             strict=True,
         )

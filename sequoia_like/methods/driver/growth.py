@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import kept_globals
 from sequoia_like.core.state import pack, unpack
 from sequoia_like.methods.data.rows import Rows
@@ -112,7 +113,11 @@ class Growth:
 
     def _watching(self, strategy: Strategy, code: Callable[[], Any]) -> Any:
         before = Structure(self._learner)
-        with self._crediting(strategy), without_autocast(self._learner.device):
+        with (
+            timed(strategy.name, whole=True),
+            self._crediting(strategy),
+            without_autocast(self._learner.device),
+        ):
             answer = code()
             if strategy.overrides("modules") and (strays := self._strays(strategy)):
                 self._mount_again(strategy, strays)

@@ -20,6 +20,7 @@ from sequoia_like.core.errors import NoEffect, NotApplicable, TrainingDiverged, 
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.method import Method
 from sequoia_like.core.metrics import GradientUsageMetric
+from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generator
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.user_code import look_up
@@ -63,6 +64,11 @@ from sequoia_like.methods.strategies.base import Strategy
 from sequoia_like.methods.strategies.combining import check_combination
 
 T = TypeVar("T")
+
+
+def _divert(strategy: Strategy, rows: Rows) -> None:
+    with timed(strategy.name, whole=True):
+        strategy.divert_rows(rows)
 
 
 class DrivenMethod(Method, Stateful):
@@ -121,6 +127,11 @@ class DrivenMethod(Method, Stateful):
     def resumes_within_fit(self) -> bool:  # type: ignore[override]
         return resume_within_fit(callbacks_in(self.hparams.trainer_options))
 
+    @property
+    def takes_batches_on_device(self) -> bool:
+        # A subclass's own code may count on the CPU.
+        return self._has_built_in("fit", "make_feed", "get_actions", "predict")
+
     def processes(self) -> int:
         return processes_asked(self.hparams.trainer_options)
 
@@ -169,6 +180,7 @@ class DrivenMethod(Method, Stateful):
             self._growth = Growth(self.model)
             for strategy in self.strategies:
                 self._attach(strategy, setting)
+        self._trainers.serve(self.model.runner)
         has_schedule = options.lr_schedule != "constant" or options.warmup_epochs > 0
         check_callbacks(self._trainers.callbacks, self.model, has_schedule)
         parameters = initial_parameters(self.model)
@@ -225,6 +237,10 @@ class DrivenMethod(Method, Stateful):
             self._growth.call(strategy, "on_task_start", task_id)
 
     def fit(self, train_env: Environment, valid_env: Environment | None) -> None:
+        with self.model.runner.arithmetic():
+            self._fit(train_env, valid_env)
+
+    def _fit(self, train_env: Environment, valid_env: Environment | None) -> None:
         self._apply_edits()
         self.updater.parameters.refresh()
         self._growth.note_modes()
@@ -315,7 +331,7 @@ class DrivenMethod(Method, Stateful):
         options = self.hparams
         fitting = Fitting(self._trainers.make(), self.routine, feed, env.log)
         fitting.max_updates = options.max_steps
-        fitting.divert = None if self._diverter is None else self._diverter.divert_rows
+        fitting.divert = None if self._diverter is None else partial(_divert, self._diverter)
         fitting.after_portion = partial(self._after_portion, env, feed)
         if valid_env is not None and self._validates:
             fitting.validate = partial(self._validate, valid_env)
@@ -375,7 +391,7 @@ class DrivenMethod(Method, Stateful):
 
     def _as_evaluated(self, function: Callable[..., T], *arguments: Any) -> T:
         weights = {} if self.training else self._trial_weights
-        with evaluating(self.model), torch.no_grad():
+        with evaluating(self.model), torch.no_grad(), self.model.runner.arithmetic():
             return with_weights(self.model, weights, partial(function, *arguments))
 
     def named_probes(self) -> Mapping[str, Callable[..., Any]]:
@@ -449,6 +465,7 @@ class DrivenMethod(Method, Stateful):
             "growth": self._growth.state_dict(),
             "edits": self._edits.state_dict(),
             "fitting": None if self._fitting is None else self._fitting.state_dict(),
+            "scaler": None if (scaler := self._trainers.scaler) is None else scaler.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -461,6 +478,8 @@ class DrivenMethod(Method, Stateful):
         if "growth" in state:
             self._growth.rebuild(state["growth"], state["model"])
         self._apply_edits()
+        if self._trainers.scaler is not None and state.get("scaler"):
+            self._trainers.scaler.load_state_dict(state["scaler"])
         super().load_state_dict(state)
         for strategy in self.strategies:
             strategy.load_state_dict(state["strategies"][strategy.lasting_name])

@@ -13,6 +13,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import refuse_unknown
+from sequoia_like.core.profile import timed
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.user_code import call_factory, look_up
 from sequoia_like.methods.driver.options import OptimiserOptions, in_force
@@ -245,10 +246,12 @@ class Optimisation(Stateful):
     def minimise(self, loss: torch.Tensor) -> None:
         """A whole step, for a network that no Trainer and no strategy has a say in."""
         self.optimizer.zero_grad()
-        loss.backward()
-        if self._options.max_grad_norm is not None:
-            clip_gradients(self._parameters, self._options.max_grad_norm)
-        self.step()
+        with timed("backward"):
+            loss.backward()
+        with timed("optimiser"):
+            if self._options.max_grad_norm is not None:
+                clip_gradients(self._parameters, self._options.max_grad_norm)
+            self.step()
         self.after_update()
 
     def step(self) -> None:

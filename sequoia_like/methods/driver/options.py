@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from sequoia_like.core.options import Count, NonNegative, Positive
 from sequoia_like.core.search import tunable
@@ -50,7 +50,7 @@ class ScheduleOptions(OptimiserOptions):
     # Raise the learning rate linearly during each task's first epochs. It may be a fraction.
     warmup_epochs: NonNegative = 0.0
 
-    when_absent = {
+    when_absent: ClassVar[dict[str, Any]] = {
         "lr_schedule_unit": None,
         "lr_milestones": (),
         "lr_decay": 0.1,

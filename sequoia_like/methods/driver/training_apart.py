@@ -11,6 +11,7 @@ from sequoia_like.core import ranks
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import build, option_types
+from sequoia_like.core.profile import timed
 from sequoia_like.methods.data.pools import DrawnFeed
 from sequoia_like.methods.data.rows import Rows
 from sequoia_like.methods.driver.optimisation import Optimisation, options_left_to_factory
@@ -81,7 +82,8 @@ def train_apart(
         optimisation = _optimisation(phase, parameters, options, unused)
         while feed.done < 1:
             optimisation.before_update(feed.done, updates, feed.pass_length)
-            own = loss_of(feed.next_portion().rows.to(learner.device))
+            with timed("forward"), learner.runner.updating():
+                own = loss_of(feed.next_portion().rows.to(learner.device))
             loss = (
                 Loss("phase", losses={own.name: own})
                 if isinstance(own, Loss)

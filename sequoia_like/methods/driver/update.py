@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from sequoia_like.core import ranks
 from sequoia_like.core.batch import ForwardPass, Observations
 from sequoia_like.core.errors import TrainingDiverged, UserError
 from sequoia_like.core.loss import Loss
+from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import torch_generator
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
@@ -83,7 +85,7 @@ class Updater(Stateful):
             )
         # Set while a callback, a plugin or DDP must see each backward pass and optimiser step.
         self.goes_through_lightning = False
-        self._options = options
+        self.options = options
         every = options.diagnostics_every
         self.diagnostics = None if every is None else Diagnostics(learner, every)
         self._diagnosing: Diagnostics | None = None
@@ -105,19 +107,22 @@ class Updater(Stateful):
         `own_step` moves some parameters by their finished gradients, and returns those. The
         optimiser moves the others.
         """
+        with self.learner.runner.updating():
+            return self._update(rows, sizes, is_new, computed, own_step)
+
+    def _update(
+        self,
+        rows: Rows,
+        sizes: Sequence[int] | None,
+        is_new: bool,
+        computed: WorkerGradients | None,
+        own_step: OwnStep | None,
+    ) -> Loss:
         self._own_step, self._diagnosing = own_step, None
         if self.diagnostics is not None and self.diagnostics.is_due(self.updates):
             self._diagnosing = self.diagnostics
             self.diagnostics.before_update(rows)
-        _drop_gradients(self.parameters.all)
-        self.learner.take_idle_parameters()
-        self.learner.observe(rows)
-        if sizes:
-            self._step, total = self._backward_in_parts(rows, sizes, is_new, computed)
-        else:
-            self._step, loss = self._step_and_loss(rows, is_new, computed)
-            self._backward(loss.loss)
-            total = loss.detach()
+        total = self._find_gradients(rows, sizes, is_new, computed)
         check_finite(total, self.updates, self._device)
         # Mixed precision is for forward passes, not for what strategies compute from them.
         with without_autocast(self._device):
@@ -128,22 +133,61 @@ class Updater(Stateful):
                 parameter.grad = gradient
             self.updates += 1
             self.optimisation.after_update()
-            if self.updates % _TINY_MOMENTS_INTERVAL == 0:
+            if self.updates % _TINY_MOMENTS_INTERVAL == 0 and self._device.type == "cpu":
                 self.optimisation.drop_tiny_moments()
-            for strategy in self.strategies:
-                strategy.after_step(self._step)
+            self._ask_strategies("after_step", self._step)
         self._step = None
         if self._diagnosing is not None:
             self._diagnosing.after_update(rows)
         self.parameters.after_update()
         return total
 
+    def _find_gradients(
+        self,
+        rows: Rows,
+        sizes: Sequence[int] | None = None,
+        is_new: bool = False,
+        computed: WorkerGradients | None = None,
+    ) -> Loss:
+        learner = self.learner
+        _drop_gradients(self.parameters.all)
+        learner.take_idle_parameters()
+        learner.observe(rows)
+        learner.runner.is_loss_scaled = self.goes_through_lightning
+        try:
+            if sizes:
+                self._step, total = self._backward_in_parts(rows, sizes, is_new, computed)
+                return total
+            with timed("forward"):
+                self._step, loss = self._step_and_loss(rows, is_new, computed)
+            self._backward(loss.loss)
+            return loss.detach()
+        finally:
+            learner.runner.is_loss_scaled = False
+
+    def bare_update(self, rows: Rows) -> Loss:
+        """The device's part of an update without strategies, for a CUDA graph to capture."""
+        self._own_step = self._diagnosing = None
+        try:
+            total = self._find_gradients(rows)
+            self._step_optimiser()
+        finally:
+            self._step = None
+        return total
+
+    def count_bare_update(self, total: Loss) -> None:
+        """The host's part."""
+        check_finite(total, self.updates, self._device)
+        self.updates += 1
+        self.optimisation.after_update()
+
     def _backward_in_parts(
         self, rows: Rows, sizes: Sequence[int], is_new: bool, computed: WorkerGradients | None
     ) -> tuple[Step, Loss]:
         steps, losses = [], []
         for stop, size in zip(itertools.accumulate(sizes), sizes, strict=True):
-            step, loss = self._step_and_loss(rows[stop - size : stop], is_new, computed)
+            with timed("forward"):
+                step, loss = self._step_and_loss(rows[stop - size : stop], is_new, computed)
             loss *= size / rows.batch_size
             self._backward(loss.loss)
             steps.append(step)
@@ -152,17 +196,27 @@ class Updater(Stateful):
         return replace(steps[-1], rows=rows, forward_pass=forward_pass), sum(losses[1:], losses[0])
 
     def _backward(self, loss: Tensor) -> None:
-        if self.goes_through_lightning:
-            self.learner.manual_backward(loss)
-        else:
-            loss.backward()
+        with timed("backward"):
+            if self.goes_through_lightning:
+                self.learner.manual_backward(loss)
+            else:
+                loss.backward()
 
     def _step_optimiser(self) -> None:
-        if self.goes_through_lightning:
-            self.learner.optimizers().step()  # type: ignore[union-attr]
-        else:
-            self.finish_gradients()
-            self.optimisation.step()
+        with timed("optimiser"):
+            if self.goes_through_lightning:
+                self.learner.optimizers().step()  # type: ignore[union-attr]
+            else:
+                self.finish_gradients()
+                self.optimisation.step()
+
+    def _ask_strategies(self, hook: str, argument: Any) -> list[Any]:
+        """Their answers, but for those that are None."""
+        answers = []
+        for strategy in self.strategies:
+            with timed(strategy.name, whole=True):
+                answers.append(getattr(strategy, hook)(argument))
+        return [answer for answer in answers if answer is not None]
 
     def loss_on(self, rows: Rows) -> Loss:
         """The total that `update` would minimise. Calls in a row draw the same rows and noise."""
@@ -176,7 +230,7 @@ class Updater(Stateful):
         self, rows: Rows, is_new: bool, computed: WorkerGradients | None = None
     ) -> tuple[Step, Loss]:
         learner, strategies = self.learner, self.strategies
-        added = [extra for strategy in strategies for extra in strategy.add_rows(rows)]
+        added = [extra for own in self._ask_strategies("add_rows", rows) for extra in own]
         joined = [extra.rows.observations for extra in added if not extra.own_pass]
         observations = Observations.cat([rows.observations, *joined])
         forward = learner.forward_in_shards if strategies else learner.forward_for_loss
@@ -193,9 +247,7 @@ class Updater(Stateful):
             passes[extra.name] = (extra.rows, own_pass)
         step = Step(rows, whole[: rows.batch_size] if joined else whole, passes, is_new)
 
-        replacements = [
-            loss for strategy in strategies if (loss := strategy.replace_loss(step)) is not None
-        ]
+        replacements = self._ask_strategies("replace_loss", step)
         replacements += [] if computed is None else [computed.joined_to(self.parameters.named)]
         own = replacements[0] if replacements else learner.get_loss(step.forward_pass, rows)
         own_weight, *weights = _weights([extra.share for extra in added])
@@ -204,9 +256,7 @@ class Updater(Stateful):
             if weight:
                 replayed = learner.get_loss(passes[extra.name][1], extra.rows) * weight
                 parts.append(Loss(extra.name, replayed.loss, replayed.losses, replayed.metrics))
-        parts += [
-            loss for strategy in strategies if (loss := strategy.extra_loss(step)) is not None
-        ]
+        parts += self._ask_strategies("extra_loss", step)
         first = Loss("train", parts[0].loss, {parts[0].name: parts[0]})
         return step, sum(parts[1:], first)
 
@@ -222,8 +272,7 @@ class Updater(Stateful):
         idle = self.learner.take_idle_parameters()
         # Even a zero gradient would let momentum and weight decay move an idle head.
         _drop_gradients(idle)
-        for strategy in self.strategies:
-            strategy.edit_gradients(self._step)
+        self._ask_strategies("edit_gradients", self._step)
         _drop_gradients(idle)
         if ranks.place().size > 1:
             self._take_first_ranks_values()
@@ -232,5 +281,5 @@ class Updater(Stateful):
         if self._own_step is not None:
             self._withheld = {parameter: parameter.grad for parameter in self._own_step()}
             _drop_gradients(list(self._withheld))
-        if self._options.max_grad_norm is not None:
-            clip_gradients(self.parameters.all, self._options.max_grad_norm)
+        if self.options.max_grad_norm is not None:
+            clip_gradients(self.parameters.all, self.options.max_grad_norm)

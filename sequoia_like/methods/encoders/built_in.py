@@ -9,6 +9,7 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
+from sequoia_like.methods.encoders.layout import channels_last
 from sequoia_like.methods.encoders.resnet32 import resnet32_for
 from sequoia_like.methods.networks.layers import FlattenInputs, dense_layers, flat_size
 from sequoia_like.methods.networks.torch_internals import Chain
@@ -107,25 +108,16 @@ def cosine_resnet32(space: Space[Any]) -> nn.Module:
     return resnet32_for(image_shape("cosine_resnet32", space)[0], has_final_relu=False)
 
 
-def _to_channels_last(network: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    # `contiguous(memory_format=…)` does not work under `vmap`.
-    return inputs[0].permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
-
-
 def _channels_last(make: Callable[[Space[Any]], nn.Module], space: Space[Any]) -> nn.Module:
-    """Each layer keeps its input's memory layout, and in this one a ResNet is much quicker."""
-    network = make(space)
-    network.register_forward_pre_hook(_to_channels_last)
-    return network
+    return channels_last(make(space))
 
 
 ENCODERS: dict[str, Callable[..., nn.Module]] = {
     "flatten": lambda space: FlattenInputs(),
     "mlp": mlp,
-    "conv": conv,
     "grid": grid,
     **{
         make.__name__: partial(_channels_last, make)
-        for make in (resnet18, slim_resnet18, resnet32, cosine_resnet32)
+        for make in (conv, resnet18, slim_resnet18, resnet32, cosine_resnet32)
     },
 }

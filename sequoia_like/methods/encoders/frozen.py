@@ -14,18 +14,20 @@ from torch import Tensor, nn
 
 from sequoia_like.core.batch import Inputs
 from sequoia_like.core.errors import UserError
+from sequoia_like.methods.networks.runner import EncoderRunner
 from sequoia_like.methods.networks.torch_internals import all_modules, hooks_of
 
 # Rows are encoded so many at a time, with padding. The last bits of a result can depend on the
 # batch's size, and a feature must not depend on which batch first brought its row.
-_CHUNK = 16
+_CHUNK, _CHUNK_ON_GPU = 16, 64
 
 
 class FrozenEncoder(nn.Module):
     """Neither its weights nor its batch statistics change."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, runner: EncoderRunner | None = None) -> None:
         super().__init__()
+        self._runner = runner or EncoderRunner()
         self.network = network.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -34,7 +36,7 @@ class FrozenEncoder(nn.Module):
         return self
 
     def forward(self, x: Inputs) -> Tensor:
-        return self.network(x).flatten(1)
+        return self._runner(self.network, x).flatten(1)
 
 
 def _digest(tensors: Iterable[Tensor], key: bytes = b"") -> bytes:
@@ -79,8 +81,10 @@ class CachedEncoder(FrozenEncoder):
     The cache is passed over while a strategy has hooked, thawed or extended the network.
     """
 
-    def __init__(self, network: nn.Module, folder: Path | None) -> None:
-        super().__init__(network)
+    def __init__(
+        self, network: nn.Module, folder: Path | None, runner: EncoderRunner | None = None
+    ) -> None:
+        super().__init__(network, runner)
         self._store = FeatureStore(folder)
         self._as_built = self._make_up(all_modules([network]))
         self._is_guarded = False
@@ -108,9 +112,10 @@ class CachedEncoder(FrozenEncoder):
         return not is_learning and self._make_up(modules) == self._as_built
 
     def _encode(self, x: Tensor) -> Tensor:
-        padded = torch.cat([x, x.new_zeros(-len(x) % _CHUNK, *x.shape[1:])])
-        with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
-            features = [self.network(chunk).flatten(1) for chunk in padded.split(_CHUNK)]
+        size = _CHUNK if x.is_cpu else _CHUNK_ON_GPU
+        padded = torch.cat([x, x.new_zeros(-len(x) % size, *x.shape[1:])])
+        with torch.no_grad(), torch.autocast(x.device.type, enabled=False), self._runner.as_usual():
+            features = [self._runner(self.network, part).flatten(1) for part in padded.split(size)]
         return torch.cat(features)[: len(x)].float()
 
     def _identify(self, x: Tensor) -> bytes:

@@ -15,9 +15,11 @@ from sequoia_like.core.spaces import zeros_in
 from sequoia_like.core.user_code import look_up
 from sequoia_like.methods.encoders.built_in import ENCODERS, mlp
 from sequoia_like.methods.encoders.frozen import CachedEncoder, FrozenEncoder
+from sequoia_like.methods.encoders.layout import channels_last_if_it_can
 from sequoia_like.methods.encoders.pretrained import PretrainedEncoder, is_pretrained
 from sequoia_like.methods.encoders.users import users_encoder
 from sequoia_like.methods.networks.modes import evaluating
+from sequoia_like.methods.networks.runner import EncoderRunner
 
 DEFAULT_HIDDEN = (256, 256)
 
@@ -43,6 +45,18 @@ def unused_encoder_options(options: EncoderOptions, why_no_cache: str | None) ->
     return unused | ({} if why_no_cache is None else {"feature_cache": why_no_cache})
 
 
+def unused_speed_options(options: Any, device: torch.device) -> dict[str, str]:
+    """Only values other than the default count, so that one config serves all machines."""
+    unused = {}
+    if device.type == "cpu":
+        unused = {"precision": "as tf32 on the CPU"} if options.precision == "tf32" else {}
+        unused |= {"cuda_graphs": "on the CPU"} if getattr(options, "cuda_graphs", False) else {}
+    if options.encoder == "flatten":
+        asked = {"precision": options.precision in ("bf16", "16"), "compile": options.compile}
+        unused |= {name: "with the encoder flatten" for name, is_set in asked.items() if is_set}
+    return unused
+
+
 def check_normalisable(encoder: Any) -> None:
     if encoder == "grid" or is_pretrained(encoder):
         raise UserError(f"normalize_observations would spoil the input of {encoder}.")
@@ -55,15 +69,22 @@ def make_encoder(
     activation: str = "relu",
 ) -> nn.Module:
     if is_pretrained(options.encoder):
-        return PretrainedEncoder(str(options.encoder), space, options.encoder_input_size)
+        pretrained = PretrainedEncoder(str(options.encoder), space, options.encoder_input_size)
+        return channels_last_if_it_can(pretrained, space)
     found = look_up("encoder", options.encoder, ENCODERS)
     if found is mlp:
         return mlp(space, hidden, activation)
-    return found(space) if found in ENCODERS.values() else users_encoder(found, space)
+    if found in ENCODERS.values():
+        return found(space)
+    return channels_last_if_it_can(users_encoder(found, space), space)
 
 
-def freeze(encoder: nn.Module, options: EncoderOptions, is_cached: bool) -> nn.Module:
-    return CachedEncoder(encoder, options.feature_cache) if is_cached else FrozenEncoder(encoder)
+def freeze(
+    encoder: nn.Module, options: EncoderOptions, is_cached: bool, runner: EncoderRunner
+) -> nn.Module:
+    if is_cached:
+        return CachedEncoder(encoder, options.feature_cache, runner)
+    return FrozenEncoder(encoder, runner)
 
 
 def output_size(encoder: nn.Module, space: Space[Any]) -> int:

@@ -14,8 +14,10 @@ from sequoia_like.core.batch import ForwardPass, Inputs, Observations, Rewards
 from sequoia_like.core.distributions import Distribution
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
+from sequoia_like.core.profile import timed
 from sequoia_like.methods.data.rows import Rollout, Rows
 from sequoia_like.methods.networks.modes import modes_of, restore_modes
+from sequoia_like.methods.networks.runner import EncoderRunner
 
 Encode = Callable[[Inputs], Tensor]
 # In SL the actor is the whole network.
@@ -64,6 +66,8 @@ class Learner(LightningModule, ABC):
         self.encoder_wrappers: list[Callable[[int, Inputs, Encode], Tensor]] = []
         # Each is a `Strategy.edit_logits`.
         self.logit_editors: list[Callable[[Tensor, Tensor], Tensor]] = []
+        # `runner(network, x)` runs an encoder with the method's precision, compilation and graphs.
+        self.runner = EncoderRunner()
         # The driver sets these three.
         self.optimizer: torch.optim.Optimizer | None = None
         self.augmentation: Callable[[Inputs], Inputs] | None = None
@@ -182,7 +186,8 @@ class Learner(LightningModule, ABC):
     def augmented(self, observations: Observations) -> Observations:
         if self.augmentation is None:
             return observations
-        return replace(observations, x=self.augmentation(observations.x))
+        with timed("augmentation"):
+            return replace(observations, x=self.augmentation(observations.x))
 
     def training_pass(self, observations: Observations) -> ForwardPass:
         """Make another forward pass within an update, with data augmentation as in the first."""

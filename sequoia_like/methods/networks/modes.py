@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sequoia_like.core.batch import Inputs, Observations, map_tensors, tensors_of
+from sequoia_like.core.batch_sizes import evaluation_batch_size
 from sequoia_like.methods.networks.torch_internals import all_modules, flags_lowered
 
 T = TypeVar("T")
@@ -105,9 +106,12 @@ def in_batches(
     network: nn.Module, function: Callable[[Observations], T], observations: Observations
 ) -> T:
     """`function` on any number of rows, in evaluation mode and without a graph."""
-    starts = range(0, observations.batch_size, _BATCH_SIZE)
+    inputs = list(tensors_of(observations.x))
+    values = sum(x[:1].numel() for x in inputs)
+    size = min(_BATCH_SIZE, evaluation_batch_size(values, inputs[0].device))
+    starts = range(0, observations.batch_size, size)
     with evaluating(network), torch.no_grad():
-        parts = [function(observations[start : start + _BATCH_SIZE]) for start in starts]
+        parts = [function(observations[start : start + size]) for start in starts]
     return map_tensors(lambda *tensors: torch.cat(tensors), *parts)
 
 

@@ -7,6 +7,7 @@ from gymnasium.spaces import Dict, Space
 from torch import Tensor, nn
 
 from sequoia_like.core.batch import Inputs, Observations
+from sequoia_like.core.transfers import on_host
 from sequoia_like.methods.data.recurrent_state import INPUT, has_memory, without_memory
 
 # A feature that had been constant would otherwise become huge at its first change.
@@ -78,6 +79,7 @@ class Normaliser(nn.Module):
 
     def add(self, observations: Observations) -> None:
         labels = None if self._is_shared else observations.task_labels
+        labels = None if labels is None else on_host(labels)
         for task in [0] if labels is None else labels.unique().tolist():
             x = without_memory((observations if labels is None else observations[labels == task]).x)
             parts = [x] if self._keys is None else [x[key] for key in self._keys]

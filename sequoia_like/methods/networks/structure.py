@@ -1,13 +1,13 @@
 """What a network is made of, apart from its values: noticing a change, and repeating one."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Hashable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.methods.networks.torch_internals import all_modules, hooks_of
+from sequoia_like.methods.networks.torch_internals import all_modules, hook_functions, hooks_of
 
 
 class Structure:
@@ -24,6 +24,36 @@ class Structure:
 
     def __eq__(self, other: Any) -> bool:
         return self._key == other._key
+
+
+def _origin(function: Any) -> str:
+    return getattr(getattr(function, "func", function), "__module__", None) or ""
+
+
+def is_hooked(network: nn.Module, by_users: bool = False) -> bool:
+    """Whether it has a hook or a patched `forward`, apart from those that prepare its inputs.
+
+    `by_users` also leaves out those of the built-in strategies.
+    """
+    own = "sequoia_like." if by_users else "sequoia_like.methods.encoders."
+    return any(
+        "forward" in vars(module)
+        or not all(_origin(hook).startswith(own) for hook in hook_functions(module))
+        for module in all_modules([network])
+    )
+
+
+def state_key(*networks: nn.Module) -> tuple[Hashable, Any]:
+    """It changes with any attribute of any module, but not with a tensor's values.
+
+    It has the `id` of each, so whoever keeps it must also keep the second value, which holds them.
+    """
+    values = [value for module in all_modules(networks) for value in vars(module).values()]
+    for container in [value for value in values if isinstance(value, dict | list) and value]:
+        values += container.values() if isinstance(container, dict) else container
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    places = tuple((tensor.data_ptr(), tensor.requires_grad) for tensor in tensors)
+    return (tuple(map(id, values)), places), values
 
 
 def make_room(network: nn.Module, weights: Mapping[str, Any], parameters: Container[str]) -> None:

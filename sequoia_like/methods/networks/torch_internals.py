@@ -1,8 +1,9 @@
 """Every use of torch's private API.
 
-Small networks spend most of their time in torch's Python wrappers, and these go round them. Each
-saves at least 5% of some run's time, as `benchmarks/torch_internals.py` measures, and each is
-tested against the public way. The optimisers keep the state of the classes that they extend.
+Small networks spend most of their time in torch's Python wrappers, and most of these go round them.
+Each saves at least 5% of some run's time, as `benchmarks/torch_internals.py` measures, and each is
+tested against the public way. The optimisers keep the state of the classes that they extend. Those
+from `hooks_of` on do what torch has no public way for.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -135,3 +136,34 @@ def hooks_of(modules: Iterable[nn.Module]) -> list[int]:
     return [
         key for m in modules for hooks in (m._forward_pre_hooks, m._forward_hooks) for key in hooks
     ]
+
+
+def hook_functions(module: nn.Module) -> list[Any]:
+    """Those of its forward and its backward passes."""
+    forward = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
+    return [*forward, *module._backward_pre_hooks.values(), *module._backward_hooks.values()]
+
+
+def lerp_each(starts: list[Tensor], ends: list[Tensor], weight: float) -> None:
+    """In place, and on a GPU with one launch."""
+    if starts:
+        torch._foreach_lerp_(starts, ends, weight)
+
+
+def is_under_vmap_or_grad() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+def mark_rows_as_dynamic(x: Tensor) -> None:
+    """For `torch.compile`, whose public switch would make an image's sides dynamic too."""
+    torch._dynamo.maybe_mark_dynamic(x, 0)
+
+
+@contextmanager
+def compiler_settings() -> Iterator[type[Exception]]:
+    """Gives the class of the compiler's errors."""
+    from torch import _dynamo, _functorch
+
+    # One function serves all encoders, and a strategy may differentiate a pass twice.
+    with _dynamo.config.patch(recompile_limit=64), _functorch.config.patch(donated_buffer=False):
+        yield _dynamo.exc.TorchDynamoException

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.seeding import numpy_generator
+from sequoia_like.core.transfers import Constant
 
 
 class Permute:
@@ -25,14 +26,15 @@ class Permute:
         orders = {tuple(range(self._size)): None}
         while len(orders) < nb_tasks:
             orders[tuple(rng.permutation(self._size).tolist())] = None
-        self._orders = torch.tensor(list(orders))
+        self._orders = Constant(torch.tensor(list(orders)))
 
     def __call__(self, x: Tensor, tasks: Tensor) -> Tensor:
         planes = x.reshape(len(x), -1, self._size)
-        return planes.gather(2, self._orders[tasks][:, None].expand_as(planes)).view_as(x)
+        orders = self._orders.on(x.device)
+        return planes.gather(2, orders[tasks][:, None].expand_as(planes)).view_as(x)
 
     def describe(self, task: int) -> dict[str, Any]:
-        return {"permutation": self._orders[task].tolist()}
+        return {"permutation": self._orders.tensor[task].tolist()}
 
 
 class Rotate:
@@ -46,12 +48,11 @@ class Rotate:
         # The grid's coordinates run from -1 to 1 on both axes, whatever the image's proportions.
         aspect, zero = shape[1] / shape[2], torch.zeros(nb_tasks)
         matrices = torch.stack([cos, -sin * aspect, zero, sin / aspect, cos, zero], 1)
-        self._grids = F.affine_grid(
-            matrices.view(-1, 2, 3), [nb_tasks, *shape], align_corners=False
-        )
+        grids = F.affine_grid(matrices.view(-1, 2, 3), [nb_tasks, *shape], align_corners=False)
+        self._grids = Constant(grids)
 
     def __call__(self, x: Tensor, tasks: Tensor) -> Tensor:
-        turned = F.grid_sample(x, self._grids[tasks], align_corners=False)
+        turned = F.grid_sample(x, self._grids.on(x.device)[tasks], align_corners=False)
         return torch.where((tasks == 0).view(-1, 1, 1, 1), x, turned)
 
     def describe(self, task: int) -> dict[str, Any]:

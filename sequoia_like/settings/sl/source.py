@@ -1,7 +1,6 @@
 """The tasks of a supervised run."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
-from sequoia_like.core.batch import Observations, Rewards
 from sequoia_like.core.batch_sizes import evaluation_batch_size
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import ProtocolError, UserError, warn
@@ -18,7 +16,8 @@ from sequoia_like.core.normalisation import Normalisation
 from sequoia_like.core.seeding import derive_seed, numpy_generator
 from sequoia_like.runs.runtime import resolve_device
 from sequoia_like.settings.sl import splits
-from sequoia_like.settings.sl.data import checksum_of, read_batches
+from sequoia_like.settings.sl.batches import Batches
+from sequoia_like.settings.sl.data import checksum_of
 from sequoia_like.settings.sl.datasets import dataset_path, load_dataset
 from sequoia_like.settings.sl.division import Division
 from sequoia_like.settings.sl.options import SLOptions
@@ -112,15 +111,20 @@ class SupervisedSource(TaskSource):
         shift, transforms = INPUT_SHIFTS.get(self._division.shift or ""), self._setting.transforms
         shape = self._parts["train"].x.shape[1:]
         self._shift = None if shift is None else shift(shape, self.nb_tasks, self._seed)
-        self._transforms: list[Any] = []
+        inputs = {name: part.x for name, part in self._parts.items()}
+        self._fetch = batches = Batches(inputs, self._y, self._pixel_max, self._shift)
         pixels = example()
-        self._transforms = checked_transforms(transforms, pixels)
+        batches.transforms = checked_transforms(transforms, pixels)
         if (normalize := self._setting.normalize) is not None:
-            self._transforms = with_normalisation(self._transforms, normalize, pixels)
-        if self._transforms:
-            transform = partial(transformed, self._transforms)
+            batches.transforms = with_normalisation(batches.transforms, normalize, pixels)
+        if batches.transforms:
+            transform = partial(transformed, batches.transforms)
             self.normalisation = Normalisation.measured(transform, pixels)
         are_built_in = all(isinstance(t, str) and ":" not in t for t in transforms)
+        batches.has_users_transforms = not are_built_in
+        is_measured = (normalize is None) == (self.normalisation is None)
+        if self._pixel_max == 255 and are_built_in and is_measured:
+            batches.bytes_are_normalised = normalize is not None
         in_unit_range = self._pixel_max and are_built_in and normalize is None
         low, high = (0.0, 1.0) if in_unit_range else (-np.inf, np.inf)
         self.observation_space = Box(low, high, tuple(example().shape[1:]))
@@ -167,19 +171,8 @@ class SupervisedSource(TaskSource):
         if absent := [label for c, label in enumerate(self.labels or ()) if c not in present]:
             warn(f"The {name} set has no samples of the classes {absent}, so they are not scored.")
 
-    def _fetch(
-        self, part: str, picks: Picks, batch_size: int
-    ) -> Iterator[tuple[Observations, Rewards]]:
-        samples, tasks = (torch.tensor(column).split(batch_size) for column in picks.T)
-        inputs = read_batches(self._parts[part].x, [rows.numpy() for rows in samples])
-        for x, rows, labels in zip(inputs, samples, tasks, strict=True):
-            if self._pixel_max is not None:
-                x = x.float().div_(self._pixel_max)
-            if self._shift is not None:
-                x = self._shift(x, labels)
-            x = transformed(self._transforms, x)
-            # A view would let a method read the tasks of the whole pass.
-            yield Observations(x, labels.clone()), Rewards(self._y[part].index_select(0, rows))
+    def deliver_to(self, device: torch.device) -> None:
+        self._fetch.device = device
 
     @staticmethod
     def _of_visit(by_task: list[Picks], task: int | None) -> Picks:

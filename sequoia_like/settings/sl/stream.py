@@ -8,6 +8,7 @@ from torch import Tensor
 from sequoia_like.core.batch import Observations, Rewards
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.metrics import ClassificationMetrics, RegressionMetrics
+from sequoia_like.core.transfers import on_host
 from sequoia_like.settings.source import Repeatable, Stream
 
 # An [n, 2] array: for each row of a stream, its sample's index and its task.
@@ -74,7 +75,7 @@ class _BatchStream(Stream):
 
     def respond(self, actions: Tensor) -> Rewards:
         if self._monitored:
-            self.online = score(actions, self._rewards.y) + (self.online or 0)
+            self.online = score(actions, on_host(self._rewards.y)) + (self.online or 0)
         return self._rewards
 
 

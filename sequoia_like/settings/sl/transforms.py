@@ -10,6 +10,7 @@ from torch import Tensor
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.normalisation import Normalisation, are_pixels
 from sequoia_like.core.seeding import global_fingerprint
+from sequoia_like.core.transfers import Constant
 from sequoia_like.core.user_code import look_up
 
 
@@ -36,8 +37,8 @@ def transformed(transforms: Sequence[Transform], x: Tensor) -> Tensor:
     return x
 
 
-def _standardised(mean: Tensor, std: Tensor, x: Tensor) -> Tensor:
-    return (x - mean) / std
+def _standardised(mean: Constant, std: Constant, x: Tensor) -> Tensor:
+    return (x - mean.on(x.device)) / std.on(x.device)
 
 
 def with_normalisation(
@@ -62,7 +63,7 @@ def with_normalisation(
         )
     if not are_pixels(mean):
         raise UserError("normalize is for pixels from 0 to 1: divide its mean and std by 255.")
-    return [*before, partial(_standardised, mean, std), *transforms[place:]]
+    return [*before, partial(_standardised, Constant(mean), Constant(std)), *transforms[place:]]
 
 
 def checked_transforms(transforms: Sequence[Any], probe: Tensor) -> list[Transform]:

@@ -130,8 +130,11 @@ def test_mixed_precision(method):
 @pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", [*SUPERVISED, "ncm", "slda", "ranpac"])
 def test_on_a_gpu_it_scores_as_on_the_cpu(name, gpu):
-    setting = tiny("task_incremental_sl", dataset=uneven(), increment=[4, 3], nb_tasks=None)
+    is_told = name not in NAMES or applies(name, "task_incremental_sl")
+    kind = "task_incremental_sl" if is_told else "incremental_sl"
+    setting = tiny(kind, dataset=uneven(), increment=[4, 3], nb_tasks=None)
     options = options_for(name, setting, 2) if name in NAMES else {}
+    options |= {name: FOR_UNEVEN[name]} if name in FOR_UNEVEN else {}
     on_cpu, on_gpu = (
         trained(setting, name, Config(device=d), **options).results for d in ("cpu", "cuda")
     )

@@ -190,8 +190,8 @@ class Placement(TorchFunctionMode):
             return self._moved(args[0], name)
         if func is Tensor.pin_memory:
             return placed(args[0].clone(), "pinned")
-        if func is Tensor.record_stream:
-            return None
+        if func is Tensor.is_pinned:
+            return _is_pinned(args[0])
         if func in (torch.device, torch._C._nn._parse_to):
             return func(*args, **kwargs)
         on_device = any(map(is_on_device, tensors_in((args, kwargs))))

@@ -25,7 +25,7 @@ def bounded_size(space: Any) -> int:
 
 def of_actions(values: Tensor, actions: Tensor) -> Tensor:
     """From values whose last two dimensions are [row, action], those of each row's action."""
-    return values[..., torch.arange(len(actions)), actions]
+    return values[..., torch.arange(len(actions), device=values.device), actions]
 
 
 class Critic(nn.Module):

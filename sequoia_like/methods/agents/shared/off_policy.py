@@ -18,6 +18,7 @@ from sequoia_like.core.distributions import Categorical, Distribution
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Index, Positive, Share
 from sequoia_like.core.search import DISCOUNTS, tunable
+from sequoia_like.methods.agents.shared.graphed_update import graphed_update
 from sequoia_like.methods.agents.shared.replay import Replay, ReplayOptions, settle_warmup
 from sequoia_like.methods.agents.shared.target_networks import TargetNetworkModel
 from sequoia_like.methods.baseline.heads.base import OutputHead
@@ -105,7 +106,9 @@ class OffPolicy(Replay):
         return rows.batch_size
 
     def update(self) -> Loss:
-        return self.updater.update(self.buffer.draw(self.options.minibatch_size))
+        rows, graphs = self.buffer.draw(self.options.minibatch_size), self.learner.runner.graphs
+        loss = None if graphs is None else graphed_update(graphs, self.updater, rows)
+        return self.updater.update(rows) if loss is None else loss
 
     def learn(self, portion: Portion, most: int) -> Iterator[Loss]:
         options = self.options
@@ -151,6 +154,8 @@ class OffPolicyHead(OutputHead):
 
     kind = "rl"
     routine = OffPolicy
+    # Whether its loss depends only on tensors and options, as a CUDA graph needs. Not inherited.
+    is_capturable: ClassVar[bool] = False
     learner_defaults: ClassVar[dict[str, Any]] = {"hidden": (128, 128)}
 
     def make_cut(self, lanes: int) -> Cut:

@@ -21,7 +21,7 @@ _WARMUP_STEPS = 1000
 @dataclass
 class ReplayOptions:
     # The capacity of the replay buffer, in transitions. Unset: a million, or as many as fit in
-    # 2 GiB if that is fewer. On the CPU, a pixel that came as a byte is stored as one.
+    # 2 GiB if that is fewer. A pixel that came as a byte is stored as one.
     buffer_size: Count | None = None
     # What the replay buffer retains: reset empties it for each task, keep holds the latest
     # transitions, and reservoir holds a uniform sample of all. Unset: reset if tasks come one at a
@@ -35,10 +35,7 @@ def _steps_that_fit(bytes_per_step: int) -> int:
 
 def _observation_bytes(setting: SettingView) -> int:
     """As the buffer stores it."""
-    space, packs = (
-        setting.observation_space,
-        setting.has_byte_images and setting.device.type == "cpu",
-    )
+    space, packs = setting.observation_space, setting.has_byte_images
     parts = space.spaces.values() if isinstance(space, Dict) else [space]
     return sum(flat_size(p) * (1 if packs and len(p.shape or ()) == 3 else 4) for p in parts)
 

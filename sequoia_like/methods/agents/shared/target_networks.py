@@ -10,6 +10,7 @@ from sequoia_like.core.batch import ForwardPass
 from sequoia_like.core.distributions import distribution_of
 from sequoia_like.methods.baseline.model import BaselineModel
 from sequoia_like.methods.data.rows import Rows
+from sequoia_like.methods.networks.torch_internals import lerp_each
 from sequoia_like.methods.networks.weights import WeightSwap, keep_shadows
 
 T = TypeVar("T")
@@ -36,8 +37,7 @@ class TargetNetworkModel(BaselineModel):
     @torch.no_grad()
     def polyak_update(self, tau: float) -> None:
         """θ̄ ← θ̄ + τ·(θ − θ̄)."""
-        for copy, parameter in zip(self.trailing.buffers(), self._followed, strict=True):
-            copy.lerp_(parameter, tau)
+        lerp_each(list(self.trailing.buffers()), self._followed, tau)
 
     def with_target_weights(self, function: Callable[[], T]) -> T:
         """Call `function` with the copies in place of the parameters."""

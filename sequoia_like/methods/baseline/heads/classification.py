@@ -61,9 +61,9 @@ class ClassificationHead(OutputHead):
             self.current.fill_(False)[list(classes or ())] = True
 
     def observe(self, rewards: Rewards) -> None:
-        self.seen[rewards.y] = True
+        self.seen.index_fill_(0, rewards.y, True)
         if self.hparams.active_classes == "current" and not self.spec.boundaries_told:
-            self.current.fill_(False)[rewards.y] = True
+            self.current.fill_(False).index_fill_(0, rewards.y, True)
 
     def forward(self, observations: Observations, representations: Tensor) -> Prediction:
         logits = self.network(representations).float()

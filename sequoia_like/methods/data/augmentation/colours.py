@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import Check, NonNegative, Share
+from sequoia_like.core.transfers import to_device
 
 _Turn = Annotated[float, Check(lambda value: 0 <= value <= 0.5, "a number from 0 to 0.5")]
 
@@ -77,11 +78,12 @@ class ColorJitter:
 
     def __call__(self, x: Tensor, generator: Generator) -> Tensor:
         amounts, places = self.draws(len(x), generator)
-        x, amounts = x.clone(), amounts.to(x)[..., None, None, None]
+        x, amounts = x.clone(), to_device(amounts.to(x.dtype), x.device)[..., None, None, None]
         for place in range(4):
             for kind, change in enumerate((brightness, contrast, saturation, hue)):
-                chosen = (places[:, kind] == place).nonzero()[:, 0].to(x.device)
+                chosen = (places[:, kind] == place).nonzero()[:, 0]
                 if len(chosen):
+                    chosen = to_device(chosen, x.device)
                     changed = change(x.index_select(0, chosen), amounts[chosen, kind])
                     x.index_copy_(0, chosen, changed)
         return x
@@ -95,4 +97,4 @@ class Grey:
 
     def __call__(self, x: Tensor, generator: Generator) -> Tensor:
         is_grey = torch.rand(len(x), 1, 1, 1, generator=generator) < self.probability
-        return torch.where(is_grey.to(x.device), _luma(x), x)
+        return torch.where(to_device(is_grey, x.device), _luma(x), x)

@@ -9,6 +9,7 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from sequoia_like.core.options import Check, Count, Positive, Share
+from sequoia_like.core.transfers import to_device
 
 _BOXES_TRIED = 10
 
@@ -27,7 +28,7 @@ class Flip:
 
     def __call__(self, x: Tensor, generator: Generator) -> Tensor:
         mirrored = torch.rand(len(x), 1, 1, 1, generator=generator) < 0.5
-        return torch.where(mirrored.to(x.device), x.flip(-1), x)
+        return torch.where(to_device(mirrored, x.device), x.flip(-1), x)
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,10 @@ class Crop:
     def __call__(self, x: Tensor, generator: Generator) -> Tensor:
         count, _, height, width = x.shape
         margin = self.padding or max(1, min(height, width) // 8)
-        top, left = torch.randint(2 * margin + 1, (2, count), generator=generator)
+        corners = torch.randint(2 * margin + 1, (2, count), generator=generator)
+        top, left = to_device(corners, x.device)
         windows = F.pad(x, (margin,) * 4).unfold(2, height, 1).unfold(3, width, 1)
-        return windows[torch.arange(count), :, top, left]
+        return windows[torch.arange(count, device=x.device), :, top, left]
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ class ResizedCrop:
     def __call__(self, x: Tensor, generator: Generator) -> Tensor:
         count, _, height, width = x.shape
         top, left, tall, wide = self.boxes(count, height, width, generator).T[..., None]
-        rows, columns = _places(top, tall, height).to(x), _places(left, wide, width).to(x)
+        places = _places(top, tall, height), _places(left, wide, width)
+        rows, columns = (to_device(each.to(x.dtype), x.device) for each in places)
         grid = torch.stack(torch.broadcast_tensors(columns[:, None], rows[..., None]), -1)
         return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
@@ -96,7 +99,7 @@ class Cutout:
         def covered(side: int) -> Tensor:
             start = torch.randint(side, (len(x), 1, 1), generator=generator) - size // 2
             offsets = torch.arange(side) - start
-            return ((offsets >= 0) & (offsets < size)).to(x.device)
+            return to_device((offsets >= 0) & (offsets < size), x.device)
 
         rows, columns = map(covered, x.shape[2:])
         return x.masked_fill(rows[..., None] & columns[:, :, None], 0)

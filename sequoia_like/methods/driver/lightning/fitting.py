@@ -12,6 +12,7 @@ from pytorch_lightning import Trainer
 from sequoia_like.core import ranks
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.metrics import Metrics
+from sequoia_like.core.profile import timed
 from sequoia_like.core.state import Stateful
 from sequoia_like.methods.data.feeds import Feed, Portion
 from sequoia_like.methods.data.rows import Rows
@@ -139,7 +140,8 @@ class Fitting(Stateful):
         """What callbacks get as `outputs`: the total as `loss`, and the whole tree as `losses`."""
         self.updater.learner.progress = self.progress
         self.updater.optimisation.before_update(self._done, self._portions, self.feed.pass_length)
-        portion, before = self.feed.next_portion(), self.updater.updates
+        with timed(self.feed.activity):
+            portion, before = self.feed.next_portion(), self.updater.updates
         loss = None if portion is None else self._learn(portion)
         self._portions += 1
         if self.feed.has_ended_pass and self.divert is None:
@@ -180,7 +182,8 @@ class Fitting(Stateful):
 
     def validation_step(self) -> None:
         assert self.validate is not None
-        loss = self.validate()
+        with timed("validation", whole=True):
+            loss = self.validate()
         self._log(loss)
         # Without an update, as in an agent's warm-up, a lack of gain says nothing.
         if self.updates == self._validated_at:

@@ -7,7 +7,7 @@ import signal
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
@@ -15,7 +15,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar
 from pytorch_lightning.loggers import Logger
-from pytorch_lightning.plugins import Precision
+from pytorch_lightning.plugins import MixedPrecision, Precision
 from pytorch_lightning.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
@@ -37,6 +37,7 @@ from sequoia_like.methods.driver.lightning.callbacks import (
 )
 from sequoia_like.methods.driver.lightning.ddp import PLACEMENT, ddp_arguments, processes_asked
 from sequoia_like.methods.networks.learner import Learner
+from sequoia_like.methods.networks.runner import EncoderRunner
 from sequoia_like.runs.trackers import tell_lightning_the_rank
 
 # Trainer arguments that would be ignored or would fight the driver, and what to use instead.
@@ -107,6 +108,13 @@ class _KeepSigterm(DriverCallback):
             signal.signal(signal.SIGTERM, self._handler)
 
 
+class _LossScaling(MixedPrecision):
+    """Only the encoder runs in float16, and its runner sees to that."""
+
+    def autocast_context_manager(self) -> Any:
+        return nullcontext()
+
+
 def _plugins(given: Any) -> list[Any]:
     plugins = list(given) if isinstance(given, list | tuple) else [given] if given else []
     if any(isinstance(plugin, SLURMEnvironment) for plugin in plugins):
@@ -124,7 +132,8 @@ class TrainerFactory:
         refuse_unknown(options, inspect.signature(Trainer).parameters, "trainer_options")
         for name in options.keys() & _OWNED_BY_DRIVER.keys():
             raise UserError(f"trainer_options cannot set {name}. Use {_OWNED_BY_DRIVER[name]}.")
-        if processes_asked(options) > 1:
+        self._is_distributed = processes_asked(options) > 1
+        if self._is_distributed:
             if "plugins" in options:
                 raise UserError("trainer_options cannot set plugins on several devices.")
             # The protocol has started the processes, and `make` places each Trainer among them.
@@ -153,6 +162,9 @@ class TrainerFactory:
             "num_sanity_val_steps": 0,
             **options,
         }
+        # One for all tasks, so that each need not skip updates to find the scale again.
+        self.scaler: torch.amp.GradScaler | None = None
+        self._device = device
         try:
             trial = self.make()
         except (MisconfigurationException, ValueError, TypeError, AttributeError) as error:
@@ -170,6 +182,18 @@ class TrainerFactory:
         # `logger=True` would otherwise open a new log for each task.
         self._options["logger"] = trial.loggers or False
 
+    def serve(self, runner: EncoderRunner) -> None:
+        if self.precision != "32-true" and (runner.precision != "32" or runner.graphs is not None):
+            raise UserError(
+                "trainer_options cannot set a precision beside the options precision or "
+                "cuda_graphs. Use the option precision alone."
+            )
+        if runner.graphs is not None and self._is_distributed:
+            raise UserError("cuda_graphs is for one device, but trainer_options have several.")
+        if runner.precision == "16":
+            self.scaler, self.precision = torch.amp.GradScaler(self._device.type), "16-mixed"
+            self._options.pop("precision", None)
+
     def make(self, with_monitors: bool = True) -> Trainer:
         """Monitors stop early or keep checkpoints. A strategy's own phase has none."""
         callbacks = self.callbacks if with_monitors else for_phases(self.callbacks)
@@ -180,6 +204,9 @@ class TrainerFactory:
         } | self._options
         if ranks.place().size > 1:
             options |= ddp_arguments()
+        if self.scaler is not None:
+            scaling = _LossScaling("16-mixed", self._device.type, self.scaler)
+            options["plugins"] = [*options["plugins"], scaling]
         tell_lightning_the_rank()
         with _quiet_lightning():
             return Trainer(max_epochs=-1, callbacks=[_KeepSigterm(), *callbacks], **options)
@@ -200,13 +227,34 @@ def has_hooks(trainer: Any, learner: Learner) -> bool:
     )
 
 
+@contextmanager
+def _staying_on_its_device(trainer: Trainer, model: Learner) -> Iterator[None]:
+    """At the end of each fit, Lightning would move the model and the optimiser to the CPU."""
+    strategy, tear_down = trainer.strategy, trainer.strategy.teardown
+
+    def drop_graphs() -> None:
+        # Before and after a fit, Lightning frees the workspaces of cuBLAS, which graphs write to.
+        if model.runner.graphs is not None:
+            model.runner.graphs.clear()
+
+    def tear_down_in_place() -> None:
+        drop_graphs()
+        with patch.object(strategy, "_optimizers", []), patch.object(model, "cpu", lambda: model):
+            tear_down()
+
+    drop_graphs()
+    with patch.object(strategy, "teardown", tear_down_in_place):
+        yield
+
+
 def run_trainer(
-    trainer: Trainer, model: LightningModule, steps: Iterable[Any], validation: Iterable[Any] | None
+    trainer: Trainer, model: Learner, steps: Iterable[Any], validation: Iterable[Any] | None
 ) -> None:
-    device, on_interrupt = model.device, signal.getsignal(signal.SIGINT)
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         with (
             _quiet_lightning(),
+            _staying_on_its_device(trainer, model),
             patch.dict(os.environ),
             # In a Slurm job, Lightning would resume from any hpc_ckpt_N.ckpt that lies about.
             patch.object(SLURMEnvironment, "detect", lambda: False),
@@ -226,9 +274,6 @@ def run_trainer(
         # Lightning turns Ctrl-C into an exit, and ignores it from then on.
         signal.signal(signal.SIGINT, on_interrupt)
         raise KeyboardInterrupt from None
-    finally:
-        # Lightning leaves the model on the CPU.
-        model.to(device)
 
 
 def without_output(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from sequoia_like.core.loss import Loss
 from sequoia_like.core.metrics import ClassificationMetrics
 from sequoia_like.core.options import NonNegative
 from sequoia_like.core.search import tunable
+from sequoia_like.core.transfers import to_device
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.data.recurrent_state import without_memory
 from sequoia_like.methods.networks.weights import with_weights
@@ -47,7 +48,7 @@ class Rotation(Strategy):
     def extra_loss(self, step: Step) -> Loss:
         observations = step.forward_pass.observations
         x = without_memory(observations.x)
-        turns = torch.randint(4, (len(x),), generator=self.generator).to(x.device)
+        turns = to_device(torch.randint(4, (len(x),), generator=self.generator), x.device)
         turned = torch.stack([x.rot90(k, (2, 3)) for k in range(4)])[turns, torch.arange(len(x))]
         represent = partial(self.learner.represent, replace(observations, x=turned))
         # Batch norm's running statistics are for upright images, so this pass updates copies.

@@ -112,7 +112,8 @@ class FOSTER(ExpandingStrategy):
             boosted = categorical_of(self.learner(observations)).logits
         boosted = boosted + temperature * self._class_weights(self.hparams.compression_beta).log()
         with sparing_batch_norm(self.parts.student, observations.x):
-            logits = self.parts.student_head(self.parts.student(observations.x).flatten(1))
+            features = self.learner.runner(self.parts.student, observations.x).flatten(1)
+        logits = self.parts.student_head(features)
         seen = self.old | self.new
         return distillation_loss(Categorical(logits), Categorical(boosted), seen, temperature)
 

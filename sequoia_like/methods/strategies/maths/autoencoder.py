@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sequoia_like.core.distributions import Normal
+from sequoia_like.core.transfers import to_device
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.networks.layers import perceptron
 
@@ -31,7 +32,7 @@ class Autoencoder(nn.Module):
 
     def _noise(self, count: int, generator: torch.Generator) -> Tensor:
         noise = torch.randn(count, self._latent_size, generator=generator)
-        return noise.to(next(self.parameters()).device)
+        return to_device(noise, next(self.parameters()).device)
 
     @torch.no_grad()
     def sample(self, count: int, generator: torch.Generator) -> Tensor:

@@ -56,7 +56,7 @@ def mean_gradient_sizes(
     labels = zeros if observations.task_labels is None else observations.task_labels
     answers = zeros if answers is None else answers
     sums: dict[str, Tensor] = {}
-    with evaluating(learner), torch.enable_grad():
+    with evaluating(learner), torch.enable_grad(), learner.runner.plainly():
         for task in labels.unique().tolist():
             for rows in (labels == task).nonzero()[:, 0].split(batch_size):
                 examples = _Examples(learner, measure, task, observations[rows].x, answers[rows])

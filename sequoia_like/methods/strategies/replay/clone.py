@@ -15,6 +15,7 @@ from sequoia_like.core.distributions import Prediction, distribution_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, NonNegative
 from sequoia_like.core.search import tunable
+from sequoia_like.core.transfers import on_host
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.data.replay_buffer import ReplayBuffer
 from sequoia_like.methods.data.rows import Rows
@@ -69,7 +70,7 @@ class Clone(ConsolidatingStrategy):
             return []
         drawn = self.buffer.draw(self.hparams.replay_batch_size)
         if (labels := drawn.observations.task_labels) is not None:
-            drawn = drawn[labels != self.task]
+            drawn = drawn[on_host(labels) != self.task]
         return [AddedRows(self.name, drawn)] if drawn.batch_size else []
 
     def extra_loss(self, step: Step) -> Loss | None:

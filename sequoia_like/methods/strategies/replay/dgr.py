@@ -17,6 +17,7 @@ from sequoia_like.core.batch import Observations, Rewards
 from sequoia_like.core.distributions import categorical_of
 from sequoia_like.core.options import Count, Positive
 from sequoia_like.core.search import tunable
+from sequoia_like.core.transfers import to_device
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.data.rows import Rows
 from sequoia_like.methods.strategies.base import AddedRows, Strategy
@@ -76,9 +77,9 @@ class DGR(Strategy):
         )
         # With a head for each task, this decides which one labels a sample and learns it.
         tasks = ended[torch.randint(len(ended), (count,), generator=self.generator)]
-        generated = Observations(self.vae.sample(count, self.generator), tasks.to(device))
+        generated = Observations(self.vae.sample(count, self.generator), tasks).to(device)
         then = categorical_of(self.teacher.run(lambda: self.learner(generated)))
-        labels = then.among(self.setting.classes_by_task()[ended].any(0).to(device)).mode()
+        labels = then.among(to_device(self.setting.classes_by_task()[ended].any(0), device)).mode()
         return [AddedRows(self.name, Rows(generated, Rewards(labels)), self.replayed_share)]
 
     def on_task_end(self, sample: Rows | None) -> Phase:

@@ -35,7 +35,7 @@ class ERACE(ReplayStrategy, name="er_ace"):
         self.seen = setting.no_classes()
 
     def add_rows(self, rows: Rows) -> list[AddedRows]:
-        self.seen[rows.rewards.y] = True
+        self.seen.index_fill_(0, rows.rewards.y, True)
         return [AddedRows(self.name, self.draw())] if len(self.buffer) else []
 
     def replace_loss(self, step: Step) -> Loss:

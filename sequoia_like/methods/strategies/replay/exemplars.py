@@ -27,10 +27,11 @@ def herd(features: Tensor, count: int) -> Tensor:
     # ‖sum of the chosen + row‖², less the part that is the same for all rows.
     costs, chosen = centred.square().sum(1), []
     for _ in range(min(count, len(features))):
-        chosen.append(best := costs.argmin())
-        costs += 2 * (centred @ centred[best])
-        costs[best] = torch.inf
-    return torch.stack(chosen)
+        # An index without dimensions would be read, and make a GPU wait.
+        chosen.append(best := costs.argmin(0, keepdim=True))
+        costs += 2 * (centred @ centred[best][0])
+        costs.index_fill_(0, best, torch.inf)
+    return torch.cat(chosen)
 
 
 def unit_features(learner: Learner, rows: Rows) -> Tensor:

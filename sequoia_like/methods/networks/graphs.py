@@ -1,0 +1,224 @@
+"""CUDA graphs: recording a step's kernels once, to launch them all with one call.
+
+A replay runs no Python. It repeats the kernels on the same memory, with whatever numbers the host
+gave them at the time. A graph therefore serves only while its key, which describes all that, stays
+the same, and its results are checked against the eager step's.
+"""
+
+import gc
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from sequoia_like.core.errors import warn
+from sequoia_like.core.seeding import global_fingerprint, kept_globals
+
+G = TypeVar("G")
+# Work on the device alone. It reads fixed tensors, and returns those that it has made.
+Stage = Callable[[], Sequence[Tensor]]
+# Capturing costs several steps, so it is for steps that have come this often, without a long gap.
+_USUAL, _LONGEST_GAP = 3, 10
+_PATIENCE = 50
+# A GPU adds up in no fixed order, and half precision keeps three digits.
+_TOLERANCE = 0.02
+
+
+class NotCapturable(Exception):
+    """Its text completes "runs without a CUDA graph, because"."""
+
+
+@contextmanager
+def _refusing_waits() -> Iterator[None]:
+    """A wait within a capture would leave CUDA's state broken, so an eager run looks for one."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _agree(replayed: Sequence[Tensor], eager: Sequence[Tensor]) -> bool:
+    own, wanted = (torch.cat([t.flatten().float() for t in side]) for side in (replayed, eager))
+    # With loss scaling, gradients may overflow.
+    return not wanted.isfinite().all() or bool((own - wanted).norm() <= _TOLERANCE * wanted.norm())
+
+
+class Capture:
+    """A graph for each stage. Making it changes neither `state` nor the random generators.
+
+    `state` holds the tensors that the stages change in place.
+    """
+
+    def __init__(self, stages: Sequence[Stage], state: Sequence[Tensor], device: torch.device):
+        self._stages, self._state, self._device = stages, state, device
+        self._stream, self._replays, self._next_check = torch.cuda.Stream(device), 0, 10
+        self._graphs: list[torch.cuda.CUDAGraph] = []
+        self.outputs: list[Sequence[Tensor]] = []
+        try:
+            with kept_globals(device):
+                self._rehearse()
+                self._capture()
+        except torch.OutOfMemoryError:
+            raise NotCapturable("the graph does not fit into the GPU's memory") from None
+        except RuntimeError as error:
+            raise NotCapturable(f"capturing failed: {str(error).splitlines()[0]}") from None
+        if not self._is_right():
+            raise NotCapturable("its first replay differed from the eager result")
+
+    @contextmanager
+    def _on_own_stream(self) -> Iterator[None]:
+        """Eager runs too: libraries set up a workspace for each stream, but not in a capture."""
+        usual = torch.cuda.current_stream(self._device)
+        self._stream.wait_stream(usual)
+        try:
+            with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+                yield
+        finally:
+            usual.wait_stream(self._stream)
+
+    def _effects(self, stages: Sequence[Stage]) -> list[Sequence[Tensor]]:
+        """Each stage's outputs, and the changes to the state, which are then undone."""
+        before = [tensor.detach().clone() for tensor in self._state]
+        random_state = torch.cuda.get_rng_state(self._device)
+        with self._on_own_stream():
+            try:
+                effects = [[tensor.detach().clone() for tensor in stage()] for stage in stages]
+                # By kind, so that a step count cannot outweigh the weights' small changes.
+                changes = defaultdict(list)
+                for now, old in zip(self._state, before, strict=True):
+                    changes[type(now), now.ndim > 0].append(now.detach().float() - old.float())
+                return [*effects, *changes.values()]
+            finally:
+                for tensor, old in zip(self._state, before, strict=True):
+                    tensor.data.copy_(old)
+                torch.cuda.set_rng_state(random_state, self._device)
+
+    def _rehearse(self) -> None:
+        hosts_generators = global_fingerprint()
+        self._effects(self._stages)
+        if global_fingerprint() != hosts_generators:
+            raise NotCapturable("it draws random numbers on the CPU")
+        try:
+            with _refusing_waits():
+                self._effects(self._stages)
+        except RuntimeError as error:
+            if "synchronizing" not in str(error):
+                raise
+            raise NotCapturable("it waits for the GPU, as to read a tensor's value") from None
+
+    def _capture(self) -> None:
+        for stage in self._stages:
+            graph, pool = torch.cuda.CUDAGraph(), self._graphs[0].pool() if self._graphs else None
+            # Other threads, such as a data loader's, may go on using CUDA.
+            options: Any = {"stream": self._stream, "capture_error_mode": "thread_local"}
+            with (
+                # Freeing an old graph in the middle of a capture would spoil it.
+                _without_garbage_collection(),
+                # A capture that fails does not put the usual stream back.
+                self._on_own_stream(),
+                torch.cuda.graph(graph, pool=pool, **options),
+            ):
+                self.outputs.append([tensor.detach() for tensor in stage()])
+            self._graphs.append(graph)
+
+    def _is_right(self) -> bool:
+        replays = [lambda stage=stage: self._launch(stage) for stage in range(len(self._stages))]
+        is_right = all(map(_agree, self._effects(replays), self._effects(self._stages)))
+        # Only this stream could use again what the eager run has freed.
+        torch.cuda.empty_cache()
+        return is_right
+
+    def _launch(self, stage: int) -> Sequence[Tensor]:
+        self._graphs[stage].replay()
+        return self.outputs[stage]
+
+    def replay(self, stage: int = 0) -> Sequence[Tensor]:
+        """The next replay overwrites what this returns."""
+        self._replays += stage == 0
+        if self._replays == self._next_check:
+            # No key can show all that Python code reads, such as a global variable.
+            self._next_check *= 10
+            if not self._is_right():
+                raise NotCapturable(
+                    f"replay {self._replays} differed from the eager result. It depends on "
+                    "something that has changed unseen, so earlier updates may be wrong"
+                )
+        return self._launch(stage)
+
+
+@dataclass
+class _Entry:
+    last_seen: int
+    # Whatever the key has the `id` of, so that no new object can get it.
+    held: Any
+    sightings: int = 0
+    graph: Any = None
+
+
+class Graphs:
+    """The graphs of one learner's usual steps. Any other step runs eagerly."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, _Entry] = {}
+        self._update = self._unserved = 0
+        # For each kind of step that has been given up, why.
+        self.refused: dict[str, str] = {}
+        self._said: set[str] = set()
+
+    def next_update(self) -> None:
+        self._update += 1
+        oldest = self._update - _LONGEST_GAP
+        if any(entry.last_seen < oldest for entry in self._entries.values()):
+            self._entries = {k: e for k, e in self._entries.items() if e.last_seen >= oldest}
+
+    def clear(self) -> None:
+        self._entries = {}
+
+    def say(self, what: str, reason: str) -> None:
+        if (text := f"{what} runs without a CUDA graph, because {reason}.") not in self._said:
+            self._said.add(text)
+            warn(text)
+
+    def run(
+        self, what: str, key: Hashable, held: Any, make: Callable[[], G], use: Callable[[G], Any]
+    ) -> Any:
+        """`use` of the step's graph, or None if the step has to run eagerly."""
+        if what in self.refused:
+            return None
+        entry = self._entries.setdefault((what, key), _Entry(self._update - 1, held))
+        entry.sightings += entry.last_seen < self._update
+        entry.last_seen = self._update
+        if entry.sightings < _USUAL:
+            self._unserved += 1
+            if self._unserved == _PATIENCE:
+                self.say(what, "its shapes, tensors or attributes change from update to update")
+            return None
+        self._unserved = 0
+        try:
+            entry.graph = entry.graph or make()
+            return use(entry.graph)
+        except NotCapturable as error:
+            self.refused[what] = str(error)
+            self.clear()
+        self.say(what, self.refused[what])
+        return None
