@@ -13,15 +13,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import our_side
 import torch
+from comparison import HEADER, PAGE, Comparison
 from peers import bare, fashion, with_avalanche, with_sb3
 from running import write_table
 from torch import nn
@@ -29,34 +29,7 @@ from torch import nn
 from sequoia_like import Results
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs/performance.md"
-HEADER = ["Work", "Ours, s", "Peer, s", "Ratio (range)", "Target", "Our result", "Peer's result"]
 CORES = 2
-# From a seed to seconds and a result.
-Side = Callable[[int], tuple[float, float]]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    title: str
-    # The least ratio of the peer's time to ours.
-    target: float
-    ours: Side
-    peer: Side
-    result: str = "{:.0f}"
-    seeds: int = 3
-
-    def row(self) -> list[str]:
-        pairs = [(*self.ours(seed), *self.peer(seed)) for seed in range(self.seeds)]
-        seconds, result, peers_seconds, peers_result = map(median, zip(*pairs, strict=True))
-        ratios = [pair[2] / pair[0] for pair in pairs]
-        spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if self.seeds > 1 else ""
-        verdict = "met" if median(ratios) >= self.target else "**missed**"
-        cells = [self.title, f"{seconds:.3g}", f"{peers_seconds:.3g}"]
-        cells += [f"**{median(ratios):.2f}**{spread}", f"{self.target:g}: {verdict}"]
-        cells += [self.result.format(each) for each in (result, peers_result)]
-        print(*cells, sep=" | ", flush=True)
-        return cells
 
 
 def supervised(folder: str) -> Iterator[Comparison]:
