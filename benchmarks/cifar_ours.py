@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from peers.cifar import Data, Protocol, Scores
+from peers.cifar import Data, Protocol, Scores, channels_first
 
 from sequoia_like import Results
 from sequoia_like.experiments import Experiment, make_experiment
@@ -54,10 +54,8 @@ def options_for(method: str, protocol: Protocol) -> dict[str, Any]:
 
 
 def experiment(options: dict[str, Any], data: Data, seed: int) -> Experiment:
-    x_train, y_train, x_test, y_test = data
-    arrays = (x_train.transpose(0, 3, 1, 2), y_train, x_test.transpose(0, 3, 1, 2), y_test)
     return make_experiment(
-        **options, dataset=arrays, seed=seed, threads=1, device="cpu", progress=False
+        **options, dataset=channels_first(data), seed=seed, threads=1, device="cpu", progress=False
     )
 
 

@@ -7,6 +7,7 @@ import logging
 import signal
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from unittest.mock import MagicMock
@@ -16,9 +17,13 @@ from torchvision import transforms
 from torchvision.datasets import CIFAR10
 
 from peers.cifar import Data, Protocol, Scores
+from peers.timing import Stopwatch, Timing, Window
 
 # As in the preset seq_cifar10.
 DERPP = {"alpha": 0.2, "beta": 0.5}
+# Its main.py sets this on any machine.
+THREADS = 2
+_IN_ONE_QUIET_PROCESS = {"num_workers": 0, "non_verbose": 1}
 
 
 def _serve(data: Data) -> None:
@@ -32,7 +37,13 @@ def _serve(data: Data) -> None:
 
 
 def build(
-    code: Path, method: str, protocol: Protocol, data: Data, seed: int, scratch: str
+    code: Path,
+    method: str,
+    protocol: Protocol,
+    data: Data,
+    seed: int,
+    scratch: str,
+    flags: Mapping[str, Any] = _IN_ONE_QUIET_PROCESS,
 ) -> tuple[Any, Any]:
     """Mammoth's model and its data set."""
     if str(code) not in sys.path:
@@ -56,10 +67,9 @@ def build(
         "n_epochs": protocol.schedule.epochs,
         "lr": protocol.schedule.learning_rate,
         "seed": seed,
-        "num_workers": 0,
-        "non_verbose": 1,
         "base_path": scratch,
         "checkpoint_path": scratch,
+        **flags,
     } | (DERPP if method == "derpp" else {})
     arguments = main.parse_args([f"--{name}={value}" for name, value in options.items()])
     arguments.wandb_entity = arguments.wandb_project = None
@@ -83,7 +93,7 @@ def learn(model: Any, dataset: Any) -> Scores:
     for number, handler in handlers.items():
         signal.signal(number, handler)
     # Mammoth returns normally when it is interrupted.
-    if len(scores) < dataset.N_TASKS:
+    if len(scores) < (model.args.stop_after or dataset.N_TASKS):
         raise RuntimeError("Mammoth stopped before its last task.")
     return {"head": scores}
 
@@ -94,3 +104,19 @@ def train(code: Path, method: str, protocol: Protocol, data: Data, seed: int) ->
         # Its networks have a `to` of their own, which takes only a device.
         torch.nn.Module.to(model.net, memory_format=torch.channels_last)
         return learn(model, dataset)
+
+
+def time_derpp(
+    code: Path, protocol: Protocol, data: Data, window: Window, device: str, seed: int = 0
+) -> Timing:
+    """With its own defaults: loader workers, memory layout, threads and choice of device."""
+    torch.set_num_threads(THREADS)
+    with tempfile.TemporaryDirectory() as scratch:
+        flags = {"stop_after": len(protocol.increments)}
+        model, dataset = build(code, "derpp", protocol, data, seed, scratch, flags)
+        if model.device.type != device:
+            raise RuntimeError(f"Mammoth chose {model.device}, and we run on {device}.")
+        watch = Stopwatch(window, model.device)
+        with watch.counting_optimiser_steps():
+            scores = learn(model, dataset)
+    return watch.timing(scores["head"][-1] / 100)

@@ -6,6 +6,7 @@ PyCIL and Mammoth both have packages named `models` and `utils`, so each needs i
 import importlib
 import json
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,10 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from peers.cifar import CLASS_ORDER_SEED, Data, Protocol, Scores
+from peers.timing import Stopwatch, Timing, Window
 
 
-def _loader(dataset: Any, batch_size: int, shuffle: bool, **_: Any) -> DataLoader:
+def _without_workers(dataset: Any, batch_size: int, shuffle: bool, **_: Any) -> DataLoader:
     return DataLoader(dataset, batch_size, shuffle)
 
 
@@ -34,10 +36,18 @@ def _set_constants(module: Any, protocol: Protocol) -> None:
         "weight_decay": later.weight_decay,
         "batch_size": protocol.batch_size,
     }
-    vars(module).update(constants, DataLoader=_loader, tqdm=partial(tqdm, disable=True))
+    vars(module).update(constants, tqdm=partial(tqdm, disable=True))
 
 
-def build(code: Path, method: str, protocol: Protocol, data: Data, seed: int) -> tuple[Any, Any]:
+def build(
+    code: Path,
+    method: str,
+    protocol: Protocol,
+    data: Data,
+    seed: int,
+    device: str = "cpu",
+    loader: Callable[..., DataLoader] = _without_workers,
+) -> tuple[Any, Any]:
     """PyCIL's learner and its data manager."""
     if str(code) not in sys.path:
         sys.path.insert(0, str(code))
@@ -51,12 +61,13 @@ def build(code: Path, method: str, protocol: Protocol, data: Data, seed: int) ->
 
     if not protocol.augment:
         InMemory.train_trsf = InMemory.test_trsf
-    data_manager.iCIFAR100, base.DataLoader = InMemory, _loader
-    _set_constants(importlib.import_module(f"models.{method}"), protocol)
+    module = importlib.import_module(f"models.{method}")
+    data_manager.iCIFAR100, base.DataLoader, module.DataLoader = InMemory, loader, loader
+    _set_constants(module, protocol)
     first, later = protocol.first_schedule or protocol.schedule, protocol.schedule
     options = json.loads((code / "exps" / f"{method}.json").read_text()) | {
         "convnet_type": "resnet32",
-        "device": [torch.device("cpu")],
+        "device": [torch.device(device)],
         "memory_size": protocol.buffer_size,
         "fixed_memory": protocol.rows_per_class is not None,
         "memory_per_class": protocol.rows_per_class,
@@ -97,3 +108,14 @@ def train(code: Path, method: str, protocol: Protocol, data: Data, seed: int) ->
     learner._network.to(memory_format=torch.channels_last)
     by_task = [learn_task(learner, manager) for _ in protocol.increments]
     return {name: [scores[name] for scores in by_task] for name in by_task[0]}
+
+
+def time_icarl(code: Path, protocol: Protocol, data: Data, window: Window, device: str) -> Timing:
+    """With its own loader workers and memory layout, on one device."""
+    # As in its trainer.py.
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+    learner, manager = build(code, "icarl", protocol, data, 0, device, DataLoader)
+    watch = Stopwatch(window, device)
+    with watch.counting_optimiser_steps():
+        by_task = [learn_task(learner, manager) for _ in protocol.increments]
+    return watch.timing(by_task[-1]["nearest_mean"] / 100)

@@ -11,6 +11,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
 
+from peers.timing import Stopwatch, Timing, Window
+
 EPISODES = 10
 _OFF_POLICY = {"learning_rate": 1e-3, "learning_starts": 200, "batch_size": 256}
 # The class, the environment, its lanes, and the arguments.
@@ -44,10 +46,10 @@ AGENTS = {
 }
 
 
-def _make(agent: str, seed: int) -> BaseAlgorithm:
+def _make(agent: str, seed: int, device: str = "cpu") -> BaseAlgorithm:
     kind, environment, lanes, arguments = AGENTS[agent]
     env = make_vec_env(environment, lanes, seed)
-    return kind("MlpPolicy", env, seed=seed, device="cpu", **arguments)
+    return kind("MlpPolicy", env, seed=seed, device=device, **arguments)
 
 
 def _mean_return(agent: str, model: BaseAlgorithm) -> float:
@@ -61,6 +63,18 @@ def train(agent: str, steps: int, seed: int) -> tuple[float, float]:
     start = time.perf_counter()
     model.learn(steps)
     return time.perf_counter() - start, _mean_return(agent, model)
+
+
+def time_agent(agent: str, window: Window, device: str) -> Timing:
+    watch = Stopwatch(window, device)
+
+    class Counting(BaseCallback):
+        def _on_step(self) -> bool:
+            watch.count()
+            return True
+
+    model = _make(agent, 0, device).learn(window.total, Counting())
+    return watch.timing(_mean_return(agent, model))
 
 
 def reach(agent: str, target: float, budget: int, every: int, seed: int) -> tuple[float, float]:
