@@ -15,7 +15,9 @@ from sequoia_like.methods.data.rows import Rows
 
 
 def _labels(rows: Rows) -> list[Tensor]:
-    both = rows.observations.task_labels, getattr(rows.rewards, "y", None)
+    """Those of which the host keeps a copy. A buffer can also hold other batches than `Rows`."""
+    is_labelled = isinstance(rows, Rows) and rows.rewards is not None
+    both = (rows.observations.task_labels, rows.rewards.y) if is_labelled else ()
     return [labels for labels in both if labels is not None and labels.dtype == torch.long]
 
 
