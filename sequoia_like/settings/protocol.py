@@ -21,6 +21,7 @@ from sequoia_like.core.results.results import Results
 from sequoia_like.core.seeding import derive_seed, seeded_globals
 from sequoia_like.runs.checkpoints import Cadence
 from sequoia_like.runs.directory import check_same_run, config_to_resume, describe_run, is_finished
+from sequoia_like.runs.heap import keeping_freed_memory
 from sequoia_like.runs.interruption import Interruption, stop_for
 from sequoia_like.runs.progress import Reporter, progress_bar
 from sequoia_like.runs.runtime import finish_work, versions
@@ -106,7 +107,7 @@ class Run:
         )
         with self.interruption:
             try:
-                with self._profiling():
+                with keeping_freed_memory(), self._profiling():
                     self._train()
                 results = self._results(resolved)
                 self._record(results)

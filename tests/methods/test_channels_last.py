@@ -1,12 +1,17 @@
 """Convolutions get their images channels last, wherever that changes nothing but the speed."""
 
+import copy
+
 import pytest
 import torch
 from gymnasium.spaces import Box
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from sequoia_like.methods import BaselineMethod, Strategy
 from sequoia_like.methods.encoders.making import EncoderOptions, make_encoder
+from tests.support.data import images, tiny
+from tests.support.spies import same_model
 
 SPACE = Box(0, 1, (3, 8, 8))
 
@@ -75,3 +80,38 @@ def test_trying_the_layout_leaves_no_trace():
     assert torch.equal(state, torch.get_rng_state())
     torch.testing.assert_close(network.state_dict(), given.state_dict(), rtol=0, atol=0)
     assert all(parameter.grad is None for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("encoder", ["conv", Own])
+def test_gradients_that_a_strategy_asks_for_have_the_usual_layout(encoder):
+    for network in (made(encoder), copy.deepcopy(made(encoder))):
+        total = network(torch.rand(2, 3, 8, 8)).square().sum()
+        assert all(g.is_contiguous() for g in torch.autograd.grad(total, network.parameters()))
+
+
+def test_a_layer_that_a_strategy_adds_is_given_the_usual_layout():
+    class Viewing(nn.Module):
+        def forward(self, x):
+            return x.view(len(x), -1).view(x.shape)
+
+    network = made("conv")
+    network.insert(1, nn.Identity())
+    assert runs_channels_last(network)
+    network.insert(1, Viewing())
+    assert not runs_channels_last(network)
+
+
+def test_adam_reads_a_gradient_that_a_strategy_assigns_in_another_layout():
+    class Assigning(Strategy):
+        def edit_gradients(self, step):
+            for parameter in self.learner.parameters():
+                if parameter.ndim == 4:
+                    parameter.grad = parameter.grad.contiguous(memory_format=torch.channels_last)
+
+    plain, assigned = (
+        BaselineMethod(strategies=strategies, encoder="conv", max_steps=3, diagnostics_every=2)
+        for strategies in ([], [Assigning()])
+    )
+    for method in (plain, assigned):
+        tiny("incremental_sl", dataset=images(channels=3)).apply(method)
+    assert same_model(plain, assigned)

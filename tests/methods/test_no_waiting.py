@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from sequoia_like import Config, Method
+from sequoia_like import Config, Method, UserError
 from sequoia_like.core.transfers import on_host
 from sequoia_like.methods import BaselineMethod, Strategy, catalogue
 from sequoia_like.methods.agents.shared.off_policy import OffPolicy
@@ -194,6 +194,19 @@ def test_images_that_a_strategy_has_changed_are_not_rounded_to_bytes(change, gpu
     method = BaselineMethod(strategies=[keeping := Keeping()], hidden=[8], max_epochs=1)
     cifar_like("incremental_sl").apply(method, ON_GPU)
     assert torch.equal(keeping.buffer.rows.observations.x, torch.cat(keeping.given))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda rows: rows.observations.x.data.add_(0.3), lambda rows: rows.rewards.y.data.zero_()],
+)
+def test_a_change_that_torch_does_not_count_is_an_error(change, gpu):
+    class Changing(Strategy):
+        def after_step(self, step):
+            change(step.rows)
+
+    with pytest.raises(UserError, match=r"changed a batch through `\.data`"):
+        cifar_like("incremental_sl").apply(BaselineMethod(strategies=[Changing()]), ON_GPU)
 
 
 def test_the_hosts_copy_of_labels_follows_a_change_in_place(gpu):

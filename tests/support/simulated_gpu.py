@@ -100,7 +100,7 @@ class SimulatedGPU(_GPU):
             "set_rng_state": lambda state, device=None: generator.set_state(state),
             "get_rng_state_all": lambda: [generator.get_state()],
             "set_rng_state_all": lambda states: generator.set_state(states[0]),
-            "CUDAGraph": lambda: Graph(self),
+            "CUDAGraph": type("CUDAGraph", (Graph,), {"gpu": self}),
             "graph": self._capturing,
             "is_current_stream_capturing": lambda: self.kernels.capture is not None,
         }

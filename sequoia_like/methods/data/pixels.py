@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sequoia_like.core.batch import Batch, Observations, tensors_of
+from sequoia_like.core.errors import UserError
 from sequoia_like.core.normalisation import MADE_OF_BYTES, Normalisation, pixels_of
 from sequoia_like.core.transfers import HOST_COPIES
 
@@ -58,3 +59,16 @@ def as_bytes(batch: B, normalisation: Normalisation | None = None, is_known: boo
         return packed
     restored = _images(as_floats(packed, normalisation))
     return packed if all(map(torch.equal, images, restored)) else batch
+
+
+def check_notes(batch: Batch, normalisation: Normalisation | None) -> None:
+    """Torch does not count a change through `.data`, so what the host knows may be out of date."""
+    copies = [(tensor, HOST_COPIES.get(tensor)) for tensor in tensors_of(batch)]
+    is_stale = any(copy is not None and not torch.equal(t.cpu(), copy) for t, copy in copies)
+    if _images(batch) and is_known_as_bytes(batch, normalisation):
+        is_stale |= as_bytes(batch, normalisation) is batch
+    if is_stale:
+        raise UserError(
+            "A strategy has changed a batch through `.data`. On a GPU, the heads and the replay "
+            "buffers cannot notice that. Change the tensor itself, under torch.no_grad()."
+        )

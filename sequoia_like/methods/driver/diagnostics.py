@@ -26,19 +26,17 @@ class Diagnostics(Stateful):
 
     def is_due(self, updates: int) -> bool:
         """An update that trains only the critic passes its turn on to the next."""
-        if updates < self._next or self._learner.focus == "critic":
-            return False
-        self._next = (updates // self._every + 1) * self._every
-        self._latest = self._values[updates + 1] = {}
-        return True
+        return updates >= self._next and self._learner.focus != "critic"
 
     @contextmanager
     def _unnoticed(self) -> Iterator[None]:
         with kept_globals(self._learner.device), evaluating(self._learner):
             yield
 
-    def before_update(self, rows: Rows) -> None:
+    def before_update(self, rows: Rows, updates: int) -> None:
         learner = self._learner
+        self._next = (updates // self._every + 1) * self._every
+        self._latest = self._values[updates + 1] = {}
         with self._unnoticed():
             values = self._gradient_spread(rows)
             with torch.no_grad():
@@ -57,7 +55,7 @@ class Diagnostics(Stateful):
             part = rows[indices]
             loss = learner.get_loss(learner(part.observations), part).loss
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-            parts.append(nn.utils.parameters_to_vector(gradients))
+            parts.append(torch.cat([gradient.flatten() for gradient in gradients]))
         stacked = torch.stack(parts)
         # Idle heads would dilute both.
         stacked = stacked[:, stacked.any(0)]

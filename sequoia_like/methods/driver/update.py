@@ -18,6 +18,7 @@ from sequoia_like.core.seeding import torch_generator
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.data.augmentation import Augmentation
+from sequoia_like.methods.data.pixels import check_notes
 from sequoia_like.methods.data.rows import Rows
 from sequoia_like.methods.data.worker_gradients import WorkerGradients
 from sequoia_like.methods.driver.diagnostics import Diagnostics
@@ -37,6 +38,18 @@ _TINY_MOMENTS_INTERVAL = 128
 def _drop_gradients(parameters: Sequence[nn.Parameter]) -> None:
     for parameter in parameters:
         parameter.grad = None
+
+
+def _align_gradients(parameters: Sequence[nn.Parameter]) -> None:
+    """A strategy may have assigned a gradient in another layout, which fused Adam would misread."""
+    for parameter in parameters:
+        gradient = parameter.grad
+        if (
+            gradient is not None
+            and not gradient.is_sparse
+            and gradient.stride() != parameter.stride()
+        ):
+            parameter.grad = torch.empty_like(parameter).copy_(gradient)
 
 
 def check_finite(loss: Loss, updates: int, device: torch.device) -> None:
@@ -75,6 +88,7 @@ class Updater(Stateful):
     ) -> None:
         self.learner, self.optimisation = learner, optimisation
         self.strategies = sorted(strategies, key=lambda strategy: not strategy.goes_first)
+        self._edits_gradients = any(each.overrides("edit_gradients") for each in strategies)
         self.updates = 0
         self.generator = torch_generator(setting.seed, "updates")
         self.parameters = TrainedParameters(learner, self.strategies, optimisation)
@@ -91,7 +105,7 @@ class Updater(Stateful):
         self._diagnosing: Diagnostics | None = None
         self._own_step: OwnStep | None = None
         self._withheld: dict[nn.Parameter, Tensor | None] = {}
-        self._device = setting.device
+        self._device, self._normalisation = setting.device, setting.normalisation
         self._step: Step | None = None
 
     def update(
@@ -121,7 +135,7 @@ class Updater(Stateful):
         self._own_step, self._diagnosing = own_step, None
         if self.diagnostics is not None and self.diagnostics.is_due(self.updates):
             self._diagnosing = self.diagnostics
-            self.diagnostics.before_update(rows)
+            self.diagnostics.before_update(rows, self.updates)
         total = self._find_gradients(rows, sizes, is_new, computed)
         check_finite(total, self.updates, self._device)
         # Mixed precision is for forward passes, not for what strategies compute from them.
@@ -137,6 +151,8 @@ class Updater(Stateful):
                 self.optimisation.drop_tiny_moments()
             self._ask_strategies("after_step", self._step)
         self._step = None
+        if self._device.type != "cpu" and self.updates % _GPU_CHECK_INTERVAL == 1:
+            check_notes(rows, self._normalisation)
         if self._diagnosing is not None:
             self._diagnosing.after_update(rows)
         self.parameters.after_update()
@@ -264,7 +280,7 @@ class Updater(Stateful):
         layers = layers_with_statistics(self.learner)
         ranks.copy_from_first(buffer for layer in layers for buffer in layer.buffers())
         # An edit comes after DDP's mean, and GPUs do not repeat one another to the bit.
-        if any(strategy.overrides("edit_gradients") for strategy in self.strategies):
+        if self._edits_gradients:
             ranks.copy_from_first(p.grad for p in self.parameters.all if p.grad is not None)
 
     def finish_gradients(self) -> None:
@@ -274,6 +290,8 @@ class Updater(Stateful):
         _drop_gradients(idle)
         self._ask_strategies("edit_gradients", self._step)
         _drop_gradients(idle)
+        if self._edits_gradients:
+            _align_gradients(self.parameters.all)
         if ranks.place().size > 1:
             self._take_first_ranks_values()
         if self._diagnosing is not None:

@@ -5,25 +5,55 @@ a parameter or its gradient.
 """
 
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 from gymnasium.spaces import Space
 from torch import Tensor, nn
+from torch.utils.hooks import unserializable_hook
 
 from sequoia_like.core.seeding import seeded_globals
 from sequoia_like.methods.networks.copying import copy_of_module
 from sequoia_like.methods.networks.modes import evaluating
 from sequoia_like.methods.networks.structure import is_hooked, state_key
+from sequoia_like.methods.networks.torch_internals import all_modules, gradient_hooks
 
 
-def _to_channels_last(network: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    # A user's hook may `view` the activations that it is shown.
-    if not torch.compiler.is_compiling() and is_hooked(network, by_users=True):
-        return None
+def _kinds_of_users(modules: Iterable[nn.Module]) -> set[str]:
+    kinds = (f"{kind.__module__}.{kind.__qualname__}" for kind in set(map(type, modules)))
+    return {kind for kind in kinds if not kind.startswith(("torch.nn.", "sequoia_like."))}
+
+
+@unserializable_hook
+def _in_usual_layout(gradient: Tensor | None) -> Tensor | None:
+    return gradient if gradient is None else gradient.contiguous()
+
+
+def _keep_gradients_layout(modules: Iterable[nn.Module]) -> None:
+    """`backward` sees to this, but `autograd.grad` would give the gradients channels last."""
+    convolutions = (module for module in modules if isinstance(module, nn.Conv2d))
+    for weight in (p for module in convolutions for p in module.parameters(recurse=False)):
+        is_plain = isinstance(weight, nn.Parameter) and weight.requires_grad and weight.ndim == 4
+        if is_plain and weight.is_contiguous() and _in_usual_layout not in gradient_hooks(weight):
+            weight.register_hook(_in_usual_layout)
+
+
+def _to_channels_last(
+    tried: set[str], network: nn.Module, inputs: tuple[Any, ...]
+) -> tuple[Any, ...] | None:
     if not inputs or not isinstance(x := inputs[0], Tensor) or x.ndim != 4:
         return None
+    modules = all_modules([network])
+    # A user's hook, or a layer that has been added since, may `view` the activations.
+    if not _kinds_of_users(modules) <= tried:
+        return None
+    if not torch.compiler.is_compiling():
+        if is_hooked(network, by_users=True):
+            return None
+        _keep_gradients_layout(modules)
     # `contiguous(memory_format=…)` does not work under `vmap`.
     return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2), *inputs[1:]
 
@@ -33,7 +63,8 @@ def _to_usual_layout(network: nn.Module, inputs: Any, output: Any) -> Any:
 
 
 def channels_last(network: nn.Module) -> nn.Module:
-    network.register_forward_pre_hook(_to_channels_last)
+    tried = _kinds_of_users(network.modules())
+    network.register_forward_pre_hook(partial(_to_channels_last, tried))
     return network
 
 

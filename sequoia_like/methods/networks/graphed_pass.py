@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.methods.networks.graphs import Capture, NotCapturable
+from sequoia_like.methods.networks.structure import count_uses, state_key
 from sequoia_like.methods.networks.weights import WeightSwap
 
 
@@ -44,8 +45,10 @@ class _Stages:
 
     def forward(self) -> Sequence[Tensor]:
         self._output = self._run()
-        if self._output.requires_grad != bool(self.parameters):
-            raise NotCapturable("its output's gradient does not go to its own parameters")
+        if not count_uses(self._output).keys() <= set(self._leaves):
+            raise NotCapturable("it reaches a parameter through a list, or outside its modules")
+        if self.parameters and not self._output.requires_grad:
+            raise NotCapturable("its output does not depend on its trainable parameters")
         return [self._output]
 
     def backward(self) -> Sequence[Tensor]:
@@ -70,7 +73,11 @@ class GraphedPass:
     def __init__(self, network: nn.Module, run: Callable[[Tensor], Tensor], x: Tensor) -> None:
         self._stages = own = _Stages(network, run, x)
         stages = [own.forward, own.backward] if own.parameters else [own.forward]
-        self._capture = Capture(stages, list(network.buffers()), x.device)
+        key, held = state_key(network)
+        tensors = dict.fromkeys(value for value in held if isinstance(value, Tensor))
+        self._capture = Capture(stages, list(tensors), x.device)
+        if state_key(network)[0] != key:
+            raise NotCapturable("a pass changes its modules' attributes, as in torch's RNNs")
         self._reached = [p for p, does in zip(own.parameters, own.is_reached, strict=True) if does]
         self._sizes, self.passes = [parameter.numel() for parameter in self._reached], 0
 

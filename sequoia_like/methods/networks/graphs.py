@@ -12,12 +12,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 
-from sequoia_like.core.errors import warn
+from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.seeding import global_fingerprint, kept_globals
+from sequoia_like.methods.networks.torch_internals import free_cublas_workspaces
 
 G = TypeVar("G")
 # Work on the device alone. It reads fixed tensors, and returns those that it has made.
@@ -27,6 +29,8 @@ _USUAL, _LONGEST_GAP = 3, 10
 _PATIENCE = 50
 # A GPU adds up in no fixed order, and half precision keeps three digits.
 _TOLERANCE = 0.02
+_NO_ROOM = "the graph does not fit into the GPU's memory beside an eager step"
+_TURN_OFF = "Set cuda_graphs to false."
 
 
 class NotCapturable(Exception):
@@ -37,7 +41,12 @@ class NotCapturable(Exception):
 def _refusing_waits() -> Iterator[None]:
     """A wait within a capture would leave CUDA's state broken, so an eager run looks for one."""
     before = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings():
+
+    def refuse(device: Any = None) -> None:
+        raise RuntimeError("called a synchronizing function")
+
+    # The debug mode does not report this one.
+    with warnings.catch_warnings(), patch.object(torch.cuda, "synchronize", refuse):
         warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
         torch.cuda.set_sync_debug_mode("error")
         try:
@@ -59,14 +68,16 @@ def _without_garbage_collection() -> Iterator[None]:
 
 def _agree(replayed: Sequence[Tensor], eager: Sequence[Tensor]) -> bool:
     own, wanted = (torch.cat([t.flatten().float() for t in side]) for side in (replayed, eager))
-    # With loss scaling, gradients may overflow.
-    return not wanted.isfinite().all() or bool((own - wanted).norm() <= _TOLERANCE * wanted.norm())
+    # With loss scaling, gradients may overflow, and which ones do is a matter of rounding.
+    if not (counts := wanted.isfinite()).all():
+        counts &= own.isfinite()
+    return bool((own - wanted)[counts].norm() <= _TOLERANCE * wanted[counts].norm())
 
 
 class Capture:
     """A graph for each stage. Making it changes neither `state` nor the random generators.
 
-    `state` holds the tensors that the stages change in place.
+    `state` holds all tensors that the stages might change in place.
     """
 
     def __init__(self, stages: Sequence[Stage], state: Sequence[Tensor], device: torch.device):
@@ -78,16 +89,14 @@ class Capture:
             with kept_globals(device):
                 self._rehearse()
                 self._capture()
+                if not self._is_right():
+                    raise NotCapturable("its first replay differed from the eager result")
         except torch.OutOfMemoryError:
-            raise NotCapturable("the graph does not fit into the GPU's memory") from None
-        except RuntimeError as error:
-            raise NotCapturable(f"capturing failed: {str(error).splitlines()[0]}") from None
-        if not self._is_right():
-            raise NotCapturable("its first replay differed from the eager result")
+            raise NotCapturable(_NO_ROOM) from None
 
     @contextmanager
     def _on_own_stream(self) -> Iterator[None]:
-        """Eager runs too: libraries set up a workspace for each stream, but not in a capture."""
+        """Eager runs too, since libraries prepare for each stream, but cannot in a capture."""
         usual = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(usual)
         try:
@@ -106,7 +115,8 @@ class Capture:
                 # By kind, so that a step count cannot outweigh the weights' small changes.
                 changes = defaultdict(list)
                 for now, old in zip(self._state, before, strict=True):
-                    changes[type(now), now.ndim > 0].append(now.detach().float() - old.float())
+                    kind = now.device, type(now), now.requires_grad, now.ndim > 0
+                    changes[kind].append(now.detach().float() - old.float())
                 return [*effects, *changes.values()]
             finally:
                 for tensor, old in zip(self._state, before, strict=True):
@@ -115,18 +125,35 @@ class Capture:
 
     def _rehearse(self) -> None:
         hosts_generators = global_fingerprint()
-        self._effects(self._stages)
-        if global_fingerprint() != hosts_generators:
-            raise NotCapturable("it draws random numbers on the CPU")
         try:
+            # The first run may wait, to compile or to choose its kernels.
+            self._effects(self._stages)
             with _refusing_waits():
                 self._effects(self._stages)
+        except torch.OutOfMemoryError:
+            raise
         except RuntimeError as error:
-            if "synchronizing" not in str(error):
-                raise
-            raise NotCapturable("it waits for the GPU, as to read a tensor's value") from None
+            if "synchronizing" in str(error):
+                raise NotCapturable("it waits for the GPU, as to read a tensor's value") from None
+            raise NotCapturable(f"a trial failed: {str(error).splitlines()[0]}") from None
+        if global_fingerprint() != hosts_generators:
+            raise NotCapturable("it draws random numbers on the CPU")
 
     def _capture(self) -> None:
+        # cuBLAS then takes its workspace from the graph's own memory, which nothing else can free.
+        free_cublas_workspaces()
+        try:
+            self._capture_stages()
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            # CUDA's generator and allocator may still be in the capture, so nothing can go on.
+            cause = str(error).splitlines()[0]
+            raise UserError(f"Capturing a CUDA graph failed: {cause}. {_TURN_OFF}") from error
+        finally:
+            free_cublas_workspaces()
+
+    def _capture_stages(self) -> None:
         for stage in self._stages:
             graph, pool = torch.cuda.CUDAGraph(), self._graphs[0].pool() if self._graphs else None
             # Other threads, such as a data loader's, may go on using CUDA.
@@ -156,14 +183,22 @@ class Capture:
         """The next replay overwrites what this returns."""
         self._replays += stage == 0
         if self._replays == self._next_check:
-            # No key can show all that Python code reads, such as a global variable.
             self._next_check *= 10
-            if not self._is_right():
-                raise NotCapturable(
-                    f"replay {self._replays} differed from the eager result. It depends on "
-                    "something that has changed unseen, so earlier updates may be wrong"
-                )
+            self._check_again()
         return self._launch(stage)
+
+    def _check_again(self) -> None:
+        """No key can show all that Python code reads, such as a global variable."""
+        try:
+            is_right = self._is_right()
+        except torch.OutOfMemoryError:
+            raise NotCapturable(_NO_ROOM) from None
+        if not is_right:
+            raise UserError(
+                f"Replay {self._replays} of a CUDA graph differs from the eager result, so the "
+                "updates before it may be wrong. The network depends on something that is not an "
+                f"attribute of its modules, and has changed. {_TURN_OFF}"
+            )
 
 
 @dataclass

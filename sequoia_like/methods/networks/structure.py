@@ -1,5 +1,6 @@
 """What a network is made of, apart from its values: noticing a change, and repeating one."""
 
+from collections import Counter
 from collections.abc import Container, Hashable, Mapping
 from typing import Any
 
@@ -43,7 +44,7 @@ def is_hooked(network: nn.Module, by_users: bool = False) -> bool:
     )
 
 
-def state_key(*networks: nn.Module) -> tuple[Hashable, Any]:
+def state_key(*networks: nn.Module) -> tuple[Hashable, list[Any]]:
     """It changes with any attribute of any module, but not with a tensor's values.
 
     It has the `id` of each, so whoever keeps it must also keep the second value, which holds them.
@@ -54,6 +55,21 @@ def state_key(*networks: nn.Module) -> tuple[Hashable, Any]:
     tensors = [value for value in values if isinstance(value, Tensor)]
     places = tuple((tensor.data_ptr(), tensor.requires_grad) for tensor in tensors)
     return (tuple(map(id, values)), places), values
+
+
+def count_uses(output: Tensor) -> Counter[Tensor]:
+    """How many operations in the graph of `output` read each parameter."""
+    uses: Counter[Tensor] = Counter()
+    waiting: list[Any] = [] if output.grad_fn is None else [output.grad_fn]
+    seen = set(waiting)
+    while waiting:
+        for node, _ in waiting.pop().next_functions:
+            if hasattr(node, "variable"):
+                uses[node.variable] += 1
+            elif node is not None and node not in seen:
+                seen.add(node)
+                waiting.append(node)
+    return uses
 
 
 def make_room(network: nn.Module, weights: Mapping[str, Any], parameters: Container[str]) -> None:

@@ -150,6 +150,14 @@ def lerp_each(starts: list[Tensor], ends: list[Tensor], weight: float) -> None:
         torch._foreach_lerp_(starts, ends, weight)
 
 
+def gradient_hooks(parameter: Tensor) -> Iterable[Any]:
+    return (parameter._backward_hooks or {}).values()
+
+
+def free_cublas_workspaces() -> None:
+    torch._C._cuda_clearCublasWorkspaces()
+
+
 def is_under_vmap_or_grad() -> bool:
     return torch._C._are_functorch_transforms_active()
 

@@ -11,6 +11,7 @@ from sequoia_like.core.errors import SequoiaWarning
 from sequoia_like.methods import BaselineMethod, Strategy
 from sequoia_like.methods.agents.sac import SAC, SACHead
 from sequoia_like.methods.agents.shared.off_policy import OffPolicy
+from sequoia_like.methods.networks.graphs import Capture
 from sequoia_like.settings import SETTINGS
 from tests.support.agents import short, small
 from tests.support.data import images, tiny
@@ -139,6 +140,16 @@ class Odd(nn.Linear):
         return self.oddity(super().forward(x.flatten(1)))
 
 
+class Listed(nn.Linear):
+    def __init__(self):
+        super().__init__(48, 6)
+        self.scale = nn.Parameter(torch.ones(6))
+        self.scales = [self.scale]
+
+    def forward(self, x):
+        return self.scales[0] * super().forward(x.flatten(1))
+
+
 def hooked():
     encoder = convolutions()
     encoder[0].register_forward_hook(lambda module, inputs, output: 2 * output)
@@ -151,6 +162,8 @@ def hooked():
     [
         (lambda: Odd(lambda h: h if h.sum() > 0 else 2 * h), "it waits for the GPU"),
         (hooked, "it has hooks"),
+        (lambda: Odd(lambda h: torch.cuda.synchronize() or h), "it waits for the GPU"),
+        (Listed, "it reaches a parameter through a list"),
     ],
 )
 def test_an_encoder_that_cannot_be_captured_runs_eagerly_and_says_why(encoder, reason, gpu):
@@ -178,6 +191,40 @@ def test_so_does_one_that_counts_its_calls(gpu):
     assert gpu.replays == 0
 
 
+def test_so_does_a_recurrent_layer_of_torch():
+    class Recurrent(nn.GRU):
+        def forward(self, x):
+            return super().forward(x.flatten(2))[0][:, -1]
+
+    with pytest.warns(SequoiaWarning, match="The encoder runs without a CUDA graph"):
+        supervised(encoder=lambda: Recurrent(16, 6, batch_first=True))
+
+
+def test_the_checks_leave_no_trace_in_what_a_pass_changes_in_place(gpu):
+    class Averaging(nn.Linear):
+        def __init__(self):
+            super().__init__(48, 6)
+            self.mean = nn.Parameter(torch.zeros(6), requires_grad=False)
+
+        def forward(self, x):
+            h = super().forward(x.flatten(1))
+            if self.training:
+                self.mean.lerp_(h.detach().mean(0), 0.1)
+            return h - self.mean
+
+    supervised(encoder=Averaging)
+    assert gpu.replays > 20
+
+
+def test_without_room_for_a_check_it_goes_on_eagerly(monkeypatch):
+    def no_room(capture):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Capture, "_is_right", no_room)
+    with pytest.warns(SequoiaWarning, match="does not fit into the GPU's memory"):
+        supervised()
+
+
 def test_the_first_replay_is_checked():
     own = random.Random(0)
     with pytest.warns(SequoiaWarning, match="its first replay differed from the eager result"):
@@ -200,7 +247,7 @@ def test_a_later_check_finds_what_no_key_shows():
     method = BaselineMethod(
         strategies=[Annealing()], encoder=lambda: Odd(lambda h: h * factor[0]), cuda_graphs=True
     )
-    with pytest.warns(SequoiaWarning, match="replay 10 differed.*earlier updates may be wrong"):
+    with pytest.raises(UserError, match=r"Replay 10 .* differs .* may be wrong"):
         pictures().apply(method, ON_GPU)
 
 
@@ -215,16 +262,26 @@ def agents(name, kind="task_incremental_rl", **options):
     [
         *((name, {}) for name in ("sac", "td3", "ddpg", "dqn")),
         ("sac", {"lr_schedule": "cosine", "max_grad_norm": 0.1, "reset_optimizer": True}),
-        ("sac", {"normalize_observations": True, "diagnostics_every": 9, "n_steps": 2}),
+        ("sac", {"normalize_observations": True, "diagnostics_every": 12, "n_steps": 2}),
         ("td3", {"kind": "continual_rl", "optimizer": "adamw", "precision": "bf16"}),
     ],
 )
-def test_a_whole_update_is_one_graph_with_the_eager_weights_and_log(name, options, gpu, tmp_path):
+def test_a_whole_update_is_one_graph_with_the_eager_weights_and_log(name, options, gpu):
     eager, graphed = agents(name, **options)
     updates = eager.results.statistics["updates"]
     assert graphed.results.statistics["updates"] == updates
     # Each capture is checked with further replays.
     assert 0.5 * updates < gpu.replays < 1.5 * updates
+
+
+def test_graphs_leave_the_diagnostics_as_they_were(tmp_path):
+    def logged(graphs):
+        config = Config(device="cuda", output_dir=tmp_path / str(graphs))
+        options = small("sac", diagnostics_every=9, cuda_graphs=graphs)
+        trained(short(SETTINGS["task_incremental_rl"], "sac"), "sac", config, **options)
+        return (config.output_dir / "metrics.csv").read_text().count("\n")
+
+    assert logged(True) == logged(False) > 7
 
 
 def test_the_losses_of_a_graphed_update_are_its_own(monkeypatch):

@@ -17,15 +17,16 @@ def _fixed(value):
 
 
 class Graph:
-    def __init__(self, gpu):
-        self._gpu, self._calls = gpu, []
-        self._found, self._made = {}, {}
+    gpu = None
+
+    def __init__(self):
+        self._calls, self._found, self._made = [], {}, {}
 
     def pool(self):
         return None
 
     def begin(self):
-        self._random_state = self._gpu.kernels.generator.get_state()
+        self._random_state = self.gpu.kernels.generator.get_state()
 
     def before(self, tensors):
         for storage in map(storage_of, filter(is_on_device, tensors)):
@@ -39,7 +40,7 @@ class Graph:
         self._calls.append((func, *_fixed((args, kwargs, tensors_in(result)))))
 
     def end(self):
-        self._gpu.kernels.generator.set_state(self._random_state)
+        self.gpu.kernels.generator.set_state(self._random_state)
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             for storage, before in self._found.values():
                 storage.copy_(before)
@@ -49,7 +50,7 @@ class Graph:
                     storage.fill_(255)
 
     def replay(self):
-        self._gpu.replays += 1
+        self.gpu.replays += 1
         with (
             _disable_current_modes(),
             torch._C.DisableTorchFunction(),
@@ -57,7 +58,7 @@ class Graph:
             torch._C._AutoDispatchBelowADInplaceOrView(),
         ):
             for func, args, kwargs, outputs in self._calls:
-                with self._gpu.kernels.drawing(func):
+                with self.gpu.kernels.drawing(func):
                     results = tensors_in(func(*args, **kwargs))
                 for output, result in zip(outputs, results, strict=True):
                     if storage_of(output) is not storage_of(result):

@@ -50,8 +50,8 @@ class _GraphedUpdate:
         self._set_rates()
         self._shape: list[Loss] = []
         stage = partial(self._stage, updater, self._rows, self._labels, self._rates, self._shape)
-        state = [*learner.parameters(), *learner.buffers(), *_moments(optimizer)]
-        self._capture = Capture([stage], state, learner.device)
+        tensors = dict.fromkeys(v for v in state_key(learner)[1] if isinstance(v, Tensor))
+        self._capture = Capture([stage], [*tensors, *_moments(optimizer)], learner.device)
 
     @staticmethod
     def _stage(

@@ -233,7 +233,7 @@ def _staying_on_its_device(trainer: Trainer, model: Learner) -> Iterator[None]:
     strategy, tear_down = trainer.strategy, trainer.strategy.teardown
 
     def drop_graphs() -> None:
-        # Before and after a fit, Lightning frees the workspaces of cuBLAS, which graphs write to.
+        # They hold memory, and what a strategy does between two fits may outdate them unseen.
         if model.runner.graphs is not None:
             model.runner.graphs.clear()
 

@@ -5,7 +5,6 @@ per-example weight gradients is (G²)ᵀ(X²), and that of absolute ones |G|ᵀ|
 go through `torch.func.vmap`.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from sequoia_like.core.batch import Inputs, Observations, map_tensors
 from sequoia_like.core.distributions import Distribution
 from sequoia_like.methods.networks.learner import Learner
 from sequoia_like.methods.networks.modes import evaluating
+from sequoia_like.methods.networks.structure import count_uses
 from sequoia_like.methods.networks.weights import with_weights
 
 # The most numbers in the per-example gradients that `vmap` holds at once.
@@ -79,7 +79,7 @@ class _Examples:
         with _recording_linear_calls(self.learner) as calls:
             distribution = self.learner.distribution(self.x, self.task)
         values, size = self.measure.values(distribution, self.answers), self.measure.size
-        columns, uses = self.measure.columns(distribution), _count_uses(values)
+        columns, uses = self.measure.columns(distribution), count_uses(values)
         names = {parameter: name for name, parameter in parameters.items() if uses[parameter]}
         # The shortcut holds where a layer saw each example once, and nothing else used its weights.
         simple = {
@@ -171,18 +171,3 @@ def _recording_linear_calls(network: nn.Module) -> Iterator[Calls]:
     finally:
         for hook in hooks:
             hook.remove()
-
-
-def _count_uses(output: Tensor) -> Counter[Tensor]:
-    """How many operations in the graph of `output` read each parameter."""
-    uses: Counter[Tensor] = Counter()
-    waiting: list[Any] = [] if output.grad_fn is None else [output.grad_fn]
-    seen = set(waiting)
-    while waiting:
-        for node, _ in waiting.pop().next_functions:
-            if hasattr(node, "variable"):
-                uses[node.variable] += 1
-            elif node is not None and node not in seen:
-                seen.add(node)
-                waiting.append(node)
-    return uses
