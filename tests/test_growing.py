@@ -10,7 +10,7 @@ import pytest
 import torch
 import yaml
 
-from sequoia_like import AS_CONFIGURED, Config, Results, UserError, load_method, register_strategy
+from sequoia_like import AS_CONFIGURED, Config, Results, UserError, load_method, register_method, register_strategy
 from sequoia_like.core import formats
 from sequoia_like.core.errors import SequoiaWarning
 from sequoia_like.core.search import tunable
@@ -179,6 +179,33 @@ def test_a_run_that_was_resumed_still_knows_which_options_were_unset(tmp_path):
     assert make_experiment(method="sized", **run).run().when_absent["sized.size"] == 7
     undo_the_end(tmp_path)
     assert resume(tmp_path).when_absent["sized.size"] == 7
+
+
+def test_a_method_keeps_the_flag_of_an_option_whose_name_the_run_has_since_taken(tmp_path):
+    class Batched(BaselineMethod):
+        @dataclass
+        class HParams(BaselineMethod.HParams):
+            eval_batch_size: int = 7
+            profile: str = "plain"
+
+    register_method(Batched)
+    run = {"setting": "incremental_sl", "method": "batched", "max_steps": 1, "output_dir": tmp_path}
+    experiment = make_experiment(**run, eval_batch_size=3, profile="fancy")
+    own, config = experiment.method.hparams, experiment.config
+    assert (own.eval_batch_size, own.profile) == (3, "fancy")
+    assert (config.eval_batch_size, config.profile) == (None, False)
+    both = make_experiment(**run, eval_batch_size=5, **{"method.eval_batch_size": 3})
+    assert (both.config.eval_batch_size, both.method.hparams.eval_batch_size) == (5, 3)
+
+    # As release 0.1.0 stored it.
+    experiment.run()
+    undo_the_end(tmp_path)
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    del manifest["when_absent"]
+    manifest["config"]["eval_batch_size"] = manifest["config"].pop("method.eval_batch_size")
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(manifest["config"]))
+    assert resume(tmp_path).config["method.eval_batch_size"] == 3
 
 
 def test_new_buffers_modules_and_generators_say_what_they_are():

@@ -24,6 +24,8 @@ class _Marker(enum.Enum):
 AS_CONFIGURED = _Marker.AS_CONFIGURED
 # Among a run's `when_absent`: from the former names of its method and strategies to their own.
 FORMER_NAMES = "former names"
+# And from the method's options whose names the run or the setting has since taken, to their new ones.
+PREFIXED_SINCE = "prefixed since"
 
 
 def respelt(text: str, former_names: Mapping[str, str]) -> str:
@@ -109,12 +111,15 @@ class RecordedOptions:
         former = {old: new for run in (self, *others) for old, new in run.former_names.items()}
         own, *theirs = (run._with_names(former) if former else run for run in (self, *others))
         filled = {name: v for other in theirs for name, v in other.when_absent.items()}
+        prefixed = filled.pop(PREFIXED_SINCE, {})
         sections = {name.rpartition(".")[0] for name in (*filled, *own.when_absent)}
         for name, value in own.config.items():
             if name in sections and isinstance(value, Mapping):
                 filled |= {f"{name}.{key}": item for key, item in value.items()}
             else:
-                filled[name] = value
+                # A run from before that had only the method's option of this name.
+                is_methods = name in prefixed and prefixed[name] not in own.config
+                filled[prefixed[name] if is_methods and not own.when_absent else name] = value
         return to_plain({name: value for name, value in filled.items() if name not in INCIDENTAL})
 
     def differences(self, other: "RecordedOptions") -> dict[str, tuple[Any, Any]]:

@@ -69,6 +69,14 @@ class Choices:
         if "evaluate_tasks" in self.preset_options and _needs_all_tasks(given):
             self.preset_options["evaluate_tasks"] = "all"
         self.table = option_table(self.setting, self.recipe, given)
+        self.user_options = {self._meant_by(n): value for n, value in self.user_options.items()}
+
+    def _meant_by(self, name: str) -> str:
+        """A method keeps its own option's flag when a later release gives the run one of that name."""
+        own = LEARNER_PREFIX + name
+        if own not in self.table or own in self.user_options:
+            return name
+        return own if name in declared_when_absent(self.table[name].declared_in) else name
 
     def values_to_keep(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """To go on with the config `stored`: the old values of options that were added since.

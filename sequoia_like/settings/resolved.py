@@ -6,7 +6,13 @@ from typing import Any
 
 import torch
 
-from sequoia_like.core.absence import FORMER_NAMES, RecordedOptions, options_when_absent
+from sequoia_like.core.absence import (
+    FORMER_NAMES,
+    PREFIXED_SINCE,
+    RecordedOptions,
+    declared_when_absent,
+    options_when_absent,
+)
 from sequoia_like.core.config import Config
 from sequoia_like.core.method import LEARNER_PREFIX, Method
 from sequoia_like.core.named import Configurable, former_name
@@ -66,6 +72,9 @@ def resolved_config(
     ):
         for name, value in values.items():
             target[LEARNER_PREFIX + name if name in options else name] = value
+    added = declared_when_absent(type(setting)) | declared_when_absent(Config)
+    if prefixed := [name for name in added if LEARNER_PREFIX + name in resolved]:
+        when_absent[PREFIXED_SINCE] = {name: LEARNER_PREFIX + name for name in prefixed}
     if former := {p.first_name: type(p).name for p in _parts(method) if former_name(p)}:
         when_absent[FORMER_NAMES] = former
     resolved |= identified(_without_data(setting, resolved))
