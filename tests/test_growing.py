@@ -10,7 +10,15 @@ import pytest
 import torch
 import yaml
 
-from sequoia_like import AS_CONFIGURED, Config, Results, UserError, load_method, register_method, register_strategy
+from sequoia_like import (
+    AS_CONFIGURED,
+    Config,
+    Results,
+    UserError,
+    load_method,
+    register_method,
+    register_strategy,
+)
 from sequoia_like.core import formats
 from sequoia_like.core.errors import SequoiaWarning
 from sequoia_like.core.search import tunable

@@ -24,7 +24,7 @@ class _Marker(enum.Enum):
 AS_CONFIGURED = _Marker.AS_CONFIGURED
 # Among a run's `when_absent`: from the former names of its method and strategies to their own.
 FORMER_NAMES = "former names"
-# And from the method's options whose names the run or the setting has since taken, to their new ones.
+# And from the method's options whose names the run or the setting has since taken, to their flags.
 PREFIXED_SINCE = "prefixed since"
 
 

@@ -72,7 +72,7 @@ class Choices:
         self.user_options = {self._meant_by(n): value for n, value in self.user_options.items()}
 
     def _meant_by(self, name: str) -> str:
-        """A method keeps its own option's flag when a later release gives the run one of that name."""
+        """A method keeps its option's flag when a later release gives the run one of that name."""
         own = LEARNER_PREFIX + name
         if own not in self.table or own in self.user_options:
             return name
