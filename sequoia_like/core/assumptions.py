@@ -36,6 +36,8 @@ class Needs:
     images: bool = False
     # Class-incremental learning: each task brings classes of its own, and one head predicts all.
     new_classes: bool = False
+    # An encoder that it can reach into. The checks then give it a tiny one.
+    transformer: bool = False
 
     def unmet_by(self, assumptions: Assumptions) -> str | None:
         """The reason why a setting with these assumptions will not do, if there is one."""

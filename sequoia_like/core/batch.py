@@ -167,3 +167,9 @@ class ForwardPass(Batch):
     observations: Observations
     representations: Tensor
     actions: Actions
+    # Further outputs of the encoder, by name: the `extras` of its prompts.
+    extras: dict[str, Tensor] | None = None
+
+    def extra(self, name: str) -> Tensor:
+        """One of the `extras`, with a row for each sample."""
+        return (self.extras or {})[name]

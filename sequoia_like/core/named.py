@@ -58,7 +58,7 @@ class Configurable:
 
     # Defaults to the class's name in snake case, less `name_suffix`.
     name: str
-    # The name in release 0.1.0, which split LoRA into lo_ra. Programs and stored runs may use it.
+    # The name in release 0.1.0, which split DoRA into do_ra. Programs and stored runs may use it.
     first_name: str = ""
     name_suffix: ClassVar[str] = ""
     hparams: Any = None

@@ -77,7 +77,7 @@ def applicability() -> str:
             " ".join(s.assumptions.kind.upper() for s in settings if entry.refusal(s) is None)
             for settings in families.values()
         ]
-        data = [need for need in ("classes", "images") if getattr(entry.needs, need)]
+        data = [need for need in ("classes", "images", "transformer") if getattr(entry.needs, need)]
         rows.append([name, *(cell or "-" for cell in cells), ", ".join(data)])
     return render([table(["", *families, "needs"], rows)])
 

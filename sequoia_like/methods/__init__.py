@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from sequoia_like.methods.data.rows import Rollout as Rollout
     from sequoia_like.methods.data.rows import Rows as Rows
     from sequoia_like.methods.data.rows import Targets as Targets
+    from sequoia_like.methods.encoders.transformer.adapted import Transformer as Transformer
+    from sequoia_like.methods.encoders.transformer.branches import Bottleneck as Bottleneck
+    from sequoia_like.methods.encoders.transformer.branches import LowRank as LowRank
+    from sequoia_like.methods.encoders.transformer.prompts import Prompts as Prompts
     from sequoia_like.methods.factory import make_method as make_method
     from sequoia_like.methods.networks.learner import Learner as Learner
     from sequoia_like.methods.networks.learner import Progress as Progress
@@ -46,6 +50,9 @@ __all__, __getattr__ = lazy_exports(
         "baseline.model": ["BaselineModel"],
         "chance": ["RandomMethod"],
         "data.replay_buffer": ["ReplayBuffer"],
+        "encoders.transformer.adapted": ["Transformer"],
+        "encoders.transformer.branches": ["Bottleneck", "LowRank"],
+        "encoders.transformer.prompts": ["Prompts"],
         "rollouts.cuts": ["FixedLength"],
         "networks.learner": ["Learner", "Progress"],
         "networks.modes": ["FreezeParameters", "evaluating"],

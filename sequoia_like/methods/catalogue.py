@@ -20,9 +20,14 @@ _SL, _RL = Needs("sl"), Needs("rl")
 _CLASSES = Needs("sl", classes=True)
 _NEW_CLASSES = Needs("sl", boundaries=True, classes=True, new_classes=True)
 _TASKS = Needs(boundaries=True, test_task_labels=True)
+_TRANSFORMER = Needs("sl", transformer=True)
+_TRANSFORMER_TASKS = Needs("sl", boundaries=True, transformer=True)
 
 # Release 0.1.0 left these names free, so a user's class may still take one.
-ADDED_LATER = frozenset({"bic", "wa", "lucir", "der_expand", "foster", "scr", "dgr"})
+ADDED_LATER = frozenset(
+    {"bic", "wa", "lucir", "der_expand", "foster", "scr", "dgr", "simplecil", "aper", "fecam"}
+    | {"lora", "olora", "inflora", "l2p", "dualprompt", "coda_prompt", "slca"}
+)
 
 METHODS = {
     "baseline": BuiltIn(
@@ -104,6 +109,21 @@ METHODS = {
         "closed_form.ranpac:RanPAC",
         "Ridge regression on a random projection of frozen features.",
         _SL,
+    ),
+    "simplecil": BuiltIn(
+        "closed_form.simplecil:SimpleCIL",
+        "SimpleCIL: the nearest class mean of frozen features, by cosine.",
+        _CLASSES,
+    ),
+    "aper": BuiltIn(
+        "closed_form.simplecil:APER",
+        "APER: SimpleCIL on a transformer's own features, and those adapted to the first task.",
+        Needs("sl", boundaries=True, classes=True, transformer=True),
+    ),
+    "fecam": BuiltIn(
+        "closed_form.fecam:FeCAM",
+        "FeCAM: the nearest class mean of frozen features, by each class's Mahalanobis distance.",
+        _CLASSES,
     ),
     **{
         f"sb3.{name.lower()}": BuiltIn(
@@ -201,6 +221,41 @@ STRATEGIES = {
     "foster": BuiltIn(
         "strategies.class_incremental.foster:FOSTER",
         "FOSTER: boost the model with a second encoder, and compress the two into one.",
+        _NEW_CLASSES,
+    ),
+    "lora": BuiltIn(
+        "strategies.pretrained.lora:LoRA",
+        "Low-rank adaptation of a frozen transformer, with one pair or one for each task.",
+        _TRANSFORMER,
+    ),
+    "olora": BuiltIn(
+        "strategies.pretrained.olora:OLoRA",
+        "O-LoRA: a low-rank pair for each task, kept orthogonal to the earlier tasks' pairs.",
+        _TRANSFORMER_TASKS,
+    ),
+    "inflora": BuiltIn(
+        "strategies.pretrained.inflora:InfLoRA",
+        "InfLoRA: low-rank pairs that read only directions which the old tasks' inputs lack.",
+        _TRANSFORMER_TASKS,
+    ),
+    "l2p": BuiltIn(
+        "strategies.pretrained.l2p:L2P",
+        "Learning to prompt: each sample picks its prompt tokens from a pool, by their keys.",
+        _TRANSFORMER,
+    ),
+    "dualprompt": BuiltIn(
+        "strategies.pretrained.dualprompt:DualPrompt",
+        "DualPrompt: a shared prefix in the first blocks, and one for each task in the next.",
+        _TRANSFORMER_TASKS,
+    ),
+    "coda_prompt": BuiltIn(
+        "strategies.pretrained.coda_prompt:CODAPrompt",
+        "CODA-Prompt: prefixes that are sums of components, weighted by attention to the query.",
+        _TRANSFORMER_TASKS,
+    ),
+    "slca": BuiltIn(
+        "strategies.pretrained.slca:SLCA",
+        "SLCA: fine-tune the encoder slowly, and align the head on each class's Gaussian.",
         _NEW_CLASSES,
     ),
     "clone": BuiltIn(

@@ -24,6 +24,7 @@ _SMALL: dict[str, Any] = {
     **{"skill_batch_size": 8, "demonstration_steps": 50},
     **{"replacement_rate": 0.1, "maturity": 1, "retrain": 0.5},
 }
+_TRANSFORMER = "sequoia_like.testing.transformer:TinyTransformer"
 _NETWORK = {"policy_kwargs": {"net_arch": [16]}}
 _BUFFERED = _NETWORK | {"learning_starts": 16, "batch_size": 8, "train_freq": 2}
 _SMALL_IN: dict[str, dict[str, Any]] = {
@@ -31,6 +32,10 @@ _SMALL_IN: dict[str, dict[str, Any]] = {
     **{name: {"buffer_size": 24} for name in ("er", "derpp", "er_ace", "agem", "gdumb", "icarl")},
     **{name: {"buffer_size": 24} for name in ("scr", "bic", "wa", "lucir", "der_expand", "foster")},
     "dgr": {"updates": 8},
+    "aper": {"encoder": _TRANSFORMER, "adapter_size": 4, "adaptation_epochs": 2},
+    "coda_prompt": {"pool_size": 6},
+    "inflora": {"rank": 2, "threshold": 0.8},
+    "slca": {"samples_per_class": 64, "encoder_learning_rate": 0.003, "learning_rate": 0.1},
     "sb3.ppo": {"arguments": _NETWORK | {"n_steps": 8, "batch_size": 16, "n_epochs": 1}},
     "sb3.a2c": {"arguments": _NETWORK},
     "sb3.dqn": {"arguments": _BUFFERED | {"target_update_interval": 20}},
@@ -100,6 +105,8 @@ class Subject:
         small = _small_options(recipe.learner, recipe.learner.option_groups(None, self.options))
         for owner, cls in recipe.strategies.items():
             small |= {f"{owner}.{n}": v for n, v in _small_options(cls, [cls.HParams]).items()}
+            if cls.needs.transformer:
+                small["encoder"] = _TRANSFORMER
         options, optional = small | dict(self.options), {*small} - {*self.options} | self.idle
         for name in small.keys() & self.options.keys():
             if isinstance(small[name], dict) and isinstance(options[name], Mapping):

@@ -14,11 +14,19 @@ from tests.support.agents import SMALL, short, small
 from tests.support.data import tiny
 from tests.support.spies import trained
 from tests.support.systems import SYSTEMS, maze
+from tests.support.transformers import TINY
 
 DEVICE = "cuda"
 
 pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.mostly_slow]
-CLOSED_FORM = {"ncm": {}, "slda": {}, "ranpac": {"projection_size": 40}}
+CLOSED_FORM = {
+    "ncm": {},
+    "slda": {},
+    "simplecil": {},
+    "fecam": {},
+    "aper": {"encoder": TINY, "adaptation_epochs": 2},
+    "ranpac": {"projection_size": 40},
+}
 # These have GPU tests of their own, here or with the baseline and the strategies.
 APART = {"baseline", "a2c", "a3c", "random", *CLOSED_FORM}
 _BUFFERED = {"batch_size": 16, "learning_starts": 16, "train_freq": 1}

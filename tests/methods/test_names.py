@@ -31,8 +31,8 @@ from tests.support.spies import Spy, same_model, trained
 SMALL = {"setting": "incremental_sl", "nb_tasks": 2, "hidden": [4], "max_steps": 3}
 
 
-def strategy(title="LoRA", **keywords):
-    """With `name="lo_ra"`, it is what release 0.1.0 made of a class named LoRA."""
+def strategy(title="DoRA", **keywords):
+    """With `name="do_ra"`, it is what release 0.1.0 made of a class named DoRA."""
 
     class Noise(Strategy):
         """Pull the weights about at random."""
@@ -57,9 +57,9 @@ def strategy(title="LoRA", **keywords):
 @pytest.mark.parametrize(
     "pair",
     [
-        *("LoRA lora", "LoRAStrategy lora", "InfLoRA inf_lora", "OLoRA olora", "MyLoRA my_lora"),
-        *("LoRAAdapter lora_adapter", "BiC bi_c", "MyLwF my_lwf", "MyDERpp my_derpp"),
-        *("DualPrompt dual_prompt", "L2P l2p", "CODAPrompt coda_prompt", "MyEWC my_ewc"),
+        *("DoRA dora", "DoRAStrategy dora", "InfDoRA inf_dora", "ODoRA odora", "MyDoRA my_dora"),
+        *("DoRAAdapter dora_adapter", "BiC bi_c", "MyLwF my_lwf", "MyDERpp my_derpp"),
+        *("DualPrompt dual_prompt", "L3P l3p", "HIDEPrompt hide_prompt", "MyEWC my_ewc"),
         *("OnlineEWC online_ewc", "DoNothing do_nothing"),
         # The package has an lwf, an icarl and a derpp of its own.
         *("LwF lw_f", "iCaRL i_ca_rl", "DERpp de_rpp"),
@@ -72,32 +72,32 @@ def test_a_class_is_named_by_its_words(pair):
 
 def test_either_name_gives_the_results_of_release_0_1_0(tmp_path):
     setting = tiny("incremental_sl")
-    old = BaselineMethod(strategies=[strategy(name="lo_ra")(rank=3)], max_steps=3)
+    old = BaselineMethod(strategies=[strategy(name="do_ra")(rank=3)], max_steps=3)
     setting.apply(old)
     register_strategy(strategy())
-    for name, options in (("lora", {"lo_ra": {"rank": 3}}), ("lo_ra", {"lora.rank": 3})):
+    for name, options in (("dora", {"do_ra": {"rank": 3}}), ("do_ra", {"dora.rank": 3})):
         new = trained(setting, name, max_steps=3, **options)
         assert same_model(old, new)
-        assert (new.results.method, new.results.config["lora"]) == ("lora", {"rank": 3})
-    with pytest.raises(UserError, match=r"lora\.rank is given twice"):
-        make_method("lora", lora={"rank": 1}, lo_ra={"rank": 2})
-    assert "lo_ra" not in overview() and "--lora.rank" in about("lo_ra")
+        assert (new.results.method, new.results.config["dora"]) == ("dora", {"rank": 3})
+    with pytest.raises(UserError, match=r"dora\.rank is given twice"):
+        make_method("dora", dora={"rank": 1}, do_ra={"rank": 2})
+    assert "do_ra" not in overview() and "--dora.rank" in about("do_ra")
 
 
 def test_a_name_that_was_chosen_seeds_the_generator_as_it_did():
-    register_strategy(name="lora")(strategy())
+    register_strategy(name="dora")(strategy())
     # As an entry point does.
     STRATEGIES.add(strategy("MoE"), "moe")
-    for name in ("lora", "moe"):
+    for name in ("dora", "moe"):
         [made] = trained(tiny("incremental_sl"), name, max_steps=1).strategies
         generator = torch_generator(made.setting.seed, "strategy", name)
         assert made.first_draw == torch.rand(1, generator=generator)
 
 
 def test_a_class_keeps_its_former_name_if_the_other_is_taken():
-    register_strategy(strategy("Lora"))
-    assert register_strategy(strategy()).name == "lo_ra"
-    assert [each.name for each in make_method("lora+lo_ra").strategies] == ["lora", "lo_ra"]
+    register_strategy(strategy("Dora"))
+    assert register_strategy(strategy()).name == "do_ra"
+    assert [each.name for each in make_method("dora+do_ra").strategies] == ["dora", "do_ra"]
 
 
 def test_a_method_answers_to_both_names():
@@ -105,18 +105,18 @@ def test_a_method_answers_to_both_names():
     assert make_method("mo_e").name == make_method("moe").name == "moe"
 
 
-LoRA = strategy()
+DoRA = strategy()
 
 
-@pytest.mark.parametrize("prefix", ["lora", "lo_ra"])
+@pytest.mark.parametrize("prefix", ["dora", "do_ra"])
 def test_flags_and_files_take_either_prefix(prefix, tmp_path):
-    method = "tests.methods.test_names:LoRA"
+    method = "tests.methods.test_names:DoRA"
     (tmp_path / "a.yaml").write_text(f"{prefix}: {{rank: 5}}")
     experiment = make_experiment(config=tmp_path / "a.yaml", method=method, **SMALL)
     assert experiment.method.strategies[0].hparams.rank == 5
     flags = f"--setting incremental_sl --method {method} --max_steps 1 --{prefix}.rank 7"
     assert main([*shlex.split(flags), "--output_dir", str(tmp_path / "run")]) == 0
-    assert json.loads((tmp_path / "run/run.json").read_text())["config"]["lora"] == {"rank": 7}
+    assert json.loads((tmp_path / "run/run.json").read_text())["config"]["dora"] == {"rank": 7}
 
 
 def upgrade():
@@ -125,8 +125,8 @@ def upgrade():
 
 
 def test_runs_under_the_former_name_load_resume_and_pool(tmp_path):
-    register_strategy(strategy(name="lo_ra"))
-    options = SMALL | {"method": "lo_ra", "lo_ra": {"rank": 3}}
+    register_strategy(strategy(name="do_ra"))
+    options = SMALL | {"method": "do_ra", "do_ra": {"rank": 3}}
     old = [make_experiment(**options, seed=s, output_dir=tmp_path / str(s)) for s in range(3)]
     whole = [experiment.run().transfer_matrix for experiment in old]
     upgrade()
@@ -135,28 +135,28 @@ def test_runs_under_the_former_name_load_resume_and_pool(tmp_path):
     assert np.array_equal(resume(tmp_path / "1").transfer_matrix, whole[1])
     undo_the_end(tmp_path / "2")
     config = Config(seed=2, output_dir=tmp_path / "2", resume=True)
-    with pytest.raises(UserError, match=r"lora\.rank was 3, and is now 2"):
-        old[2].setting.apply(make_method("lora", hidden=[4], max_steps=3), config)
+    with pytest.raises(UserError, match=r"dora\.rank was 3, and is now 2"):
+        old[2].setting.apply(make_method("dora", hidden=[4], max_steps=3), config)
     again = make_experiment(**options, seed=2, output_dir=tmp_path / "2", resume=True)
     again.run()
     assert same_model(old[2].method, again.method)
     table = Report.load(tmp_path).to_dataframe()
-    assert (list(table.method), list(table.seeds)) == (["lora"], [3])
+    assert (list(table.method), list(table.seeds)) == (["dora"], [3])
 
 
 @pytest.mark.slow
 def test_a_study_and_a_sweep_under_the_former_name_go_on(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shared = SMALL | {"parallel_runs": 1}
-    sweep = shared | {"method": "lo_ra", "output_dir": "sweep"}
-    old = register_strategy(strategy(name="lo_ra"))
+    sweep = shared | {"method": "do_ra", "output_dir": "sweep"}
+    old = register_strategy(strategy(name="do_ra"))
     run_study(methods=[old], seeds=[0], output_dir="study", **shared)
     short = run_sweep(max_runs=2, **sweep)
     new = upgrade()
     table = run_study(methods=[new], seeds=[0, 1], output_dir="study", **shared).report
     assert list(table.to_dataframe().seeds) == [2] and len(list(Path().glob("study/*/*/*"))) == 2
     longer = run_sweep(max_runs=3, **sweep)
-    assert longer.trials[1].values["lora.rank"] == short.trials[1].values["lo_ra.rank"]
+    assert longer.trials[1].values["dora.rank"] == short.trials[1].values["do_ra.rank"]
     assert longer.trials[2].score is not None
 
 

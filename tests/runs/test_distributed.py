@@ -15,7 +15,9 @@ from sequoia_like.core.errors import WorkerFailed
 from sequoia_like.methods import catalogue, make_method
 from sequoia_like.runs import distributed
 from tests.support.data import blobs, images, lines, tagged, tiny
+from tests.support.pairs import BRISK
 from tests.support.ranks import Noting
+from tests.support.transformers import TINY
 
 TWO = {"trainer_options": {"strategy": "ddp", "devices": 2}}
 # Neither a batch nor a task divides evenly, and the last batch has one row.
@@ -84,12 +86,18 @@ def cases():
         "gdumb": {"epochs": 1, "buffer_size": 12},
         "icarl": {"buffer_size": 12},
         "ewc": {"coefficient": 10},
+        **{name: BRISK[name] for name in ("coda_prompt", "inflora", "slca")},
+        # Dropout draws other masks in each shard.
+        **{name: {"dropout": 0} for name in ("lora", "olora")},
     }
     for name, entry in catalogue.STRATEGIES.items():
         data = {"dataset": images()} if entry.needs.images else {}
         for setting in ("incremental_sl", "task_incremental_sl"):
             if not entry.needs.unmet_by((made := tiny(setting, **UNEVEN | data)).assumptions):
                 options = SGD | ({name: brisk[name]} if name in brisk else {})
+                if entry.needs.transformer:
+                    options["encoder"] = TINY
+                    del options["hidden"]
                 yield made, name, options | ({"max_epochs": None} if name == "gdumb" else {})
                 break
     yield tiny("multi_task_sl", **UNEVEN), "baseline", SGD

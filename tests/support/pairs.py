@@ -12,6 +12,7 @@ from sequoia_like.settings import SETTINGS
 from tests.support.agents import CONTINUOUS, SMALL
 from tests.support.data import images
 from tests.support.systems import SYSTEMS
+from tests.support.transformers import TINY
 
 # So that each acts within a few updates.
 BRISK = {
@@ -23,6 +24,9 @@ BRISK = {
     "bic": {"buffer_size": 12, "epochs": 2},
     "lucir": {"buffer_size": 12, "finetune_epochs": 1},
     "dgr": {"hidden": [8], "latent_size": 2, "updates": 3},
+    "coda_prompt": {"pool_size": 6},
+    "inflora": {"rank": 2, "threshold": 0.8},
+    "slca": {"samples_per_class": 8},
     "packnet": {"retrain": 0.6},
     "ewc": {"fisher": "sampled", "decay": 0.9},
 }
@@ -32,8 +36,9 @@ _NO_MLP = {
     "sb3.ppo": {"arguments": _NETWORK | {"n_steps": 8, "batch_size": 16, "n_epochs": 1}},
     "sb3.a2c": {"arguments": _NETWORK},
     **{name: {"arguments": _BUFFERED} for name in ("sb3.dqn", "sb3.sac", "sb3.td3")},
+    "aper": {"encoder": TINY, "adapter_size": 4, "adaptation_epochs": 2},
     "ranpac": {"projection_size": 8},
-    **{name: {} for name in ("ncm", "slda", "random")},
+    **{name: {} for name in ("ncm", "slda", "simplecil", "fecam", "random")},
 }
 
 
@@ -51,6 +56,13 @@ def _problem(learner, strategies, setting):
     return problem | ({"wrappers": ["tests.support.envs:AsPicture"]} if needs_images else {})
 
 
+def small_encoder(names, hidden):
+    entries = (catalogue.STRATEGIES[name] for name in names if name in catalogue.STRATEGIES)
+    return (
+        {"encoder": TINY} if any(each.needs.transformer for each in entries) else {"hidden": hidden}
+    )
+
+
 def tiny_run(method, setting_name):
     """A supervised one reads what `write_images` has put into the working directory."""
     setting, (learner, *strategies) = SETTINGS[setting_name], method.split("+")
@@ -66,7 +78,7 @@ def tiny_run(method, setting_name):
         return options | _NO_MLP[learner]
     if setting.assumptions.kind == "sl" and "gdumb" not in strategies:
         options["max_epochs"] = 2 if setting.assumptions.boundaries_told else 1
-    return options | {"hidden": [8, 8]} | (SMALL | SYSTEMS).get(learner, {})
+    return options | small_encoder(strategies, [8, 8]) | (SMALL | SYSTEMS).get(learner, {})
 
 
 _STRATEGIES = ["", *(f"+{name}" for name in catalogue.STRATEGIES)]

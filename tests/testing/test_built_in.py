@@ -16,7 +16,8 @@ from tests.support.systems import SYSTEMS
 
 CONTINUOUS_SETTINGS = ("discrete_task_agnostic_rl", "task_incremental_rl")
 WITH_PARAMETERS = {*catalogue.METHODS, "hat", "pnn", "ae", "vae", "rotation"}
-WITH_PARAMETERS -= {"ncm", "slda", "ranpac", "random"}
+WITH_PARAMETERS -= {"ncm", "slda", "ranpac", "simplecil", "aper", "fecam", "random"}
+WITH_PARAMETERS |= {name for name, own in catalogue.STRATEGIES.items() if own.needs.transformer}
 
 
 def with_more_state(name, setting):

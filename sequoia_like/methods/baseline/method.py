@@ -168,7 +168,10 @@ class BaselineMethod(DrivenMethod):
         if multihead and not setting.assumptions.train_task_labels:
             raise UserError(f"multihead needs task labels in training, which {setting.name} hides.")
         unused = self.unused_options(setting) | self._unused_model_options(setting, multihead)
-        self._build_options(self.without_unused(unused))
+        mask = {}
+        if self._masks_logits(setting, unused):
+            mask, unused["test_classes"] = {"active_classes": "current"}, "with the logit mask"
+        self._build_options(mask | self.without_unused(unused))
         options = self.hparams
         options.multihead = multihead
         if options.output_head is None and not isinstance(self.fixed_head, type):
@@ -183,6 +186,17 @@ class BaselineMethod(DrivenMethod):
             if options.task_inference == "confidence" and not is_discrete:
                 raise UserError("task_inference confidence needs discrete actions. Use prototype.")
         return unused
+
+    def _masks_logits(self, setting: SettingView, unused: Mapping[str, str]) -> bool:
+        """Whether that is the default, for a strategy's sake."""
+        can_mask = "active_classes" in option_types(self.head_class.HParams).keys() - unused.keys()
+        return (
+            any(strategy.masks_logits for strategy in self.strategies)
+            and can_mask
+            and setting.assumptions.stream != "mixed"
+            and not any(strategy.trains_all_seen for strategy in self.strategies)
+            and not self.given.keys() & {"active_classes", "test_classes"}
+        )
 
     def _unused_model_options(self, setting: SettingView, multihead: bool) -> dict[str, str]:
         known = {**option_types(self.HParams), **option_types(self.head_class.HParams)}

@@ -19,6 +19,7 @@ from sequoia_like.methods.baseline.inference import TaskInference
 from sequoia_like.methods.baseline.multihead import MultiHead, by_task, task_groups
 from sequoia_like.methods.data.rows import Rollout, Rows
 from sequoia_like.methods.encoders.frozen import FrozenEncoder
+from sequoia_like.methods.encoders.transformer.adapted import Transformer, WithExtras
 from sequoia_like.methods.networks.learner import Encode, Learner, Network
 from sequoia_like.methods.networks.modes import sparing_batch_norm
 from sequoia_like.methods.networks.normaliser import Normaliser
@@ -38,6 +39,7 @@ class BaselineModel(Learner):
         self.heads = MultiHead(heads, self.logit_editors)
         self.task_inference = task_inference
         self.normaliser: Normaliser | None = None
+        self._joining: WithExtras | None = None
         # By focus. It is made on first use, when the strategies have added their modules.
         self._idle_in: dict[str, list[nn.Parameter]] | None = None
 
@@ -50,7 +52,7 @@ class BaselineModel(Learner):
         # Only the encoder's: with the whole batch's outputs, no loss or strategy sees a difference.
         if ranks.place().size == 1:
             return self(observations)
-        return self._forward(observations, partial(ranks.in_shards, self._represent))
+        return self._forward(observations, partial(ranks.in_shards, self._with_extras))
 
     def forward_for_loss(self, observations: Observations) -> ForwardPass:
         if self.focus != "critic" or self.heads[0].critic_reads_encoder:
@@ -63,20 +65,36 @@ class BaselineModel(Learner):
         return torch.empty(observations.batch_size, 0, device=self.device)
 
     def forward(self, observations: Observations) -> ForwardPass:
-        return self._forward(observations, self._represent)
+        return self._forward(observations, self._with_extras)
+
+    @property
+    def _prompted(self) -> Transformer | None:
+        encoder = self.encoder
+        return encoder if isinstance(encoder, Transformer) and encoder.prompters else None
+
+    def _with_extras(self, observations: Observations) -> Tensor:
+        if (prompted := self._prompted) is None:
+            return self._represent(observations)
+        if self._joining is None:
+            # Not as a part of this module, which has the encoder already.
+            vars(self)["_joining"] = WithExtras(prompted)
+        return self.runner(vars(self)["_joining"], observations.x)
 
     def _forward(
         self, observations: Observations, represent: Callable[[Observations], Tensor]
     ) -> ForwardPass:
         seen = self.normalised(observations)
-        representations = represent(seen)
+        representations, extras = represent(seen), None
+        if (prompted := self._prompted) is not None:
+            representations, extras = prompted.split(representations)
         if self.task_inference is not None:
             if observations.task_labels is None:
                 tasks = self.task_inference(self.heads, seen, representations)
                 observations, seen = (replace(o, task_labels=tasks) for o in (observations, seen))
             elif self.training:
                 self.task_inference.record(self.heads.groups(observations), representations)
-        return ForwardPass(observations, representations, self.heads.forward(seen, representations))
+        prediction = self.heads.forward(seen, representations)
+        return ForwardPass(observations, representations, prediction, extras)
 
     def represent(self, observations: Observations) -> Tensor:
         return self._represent(self.normalised(observations))

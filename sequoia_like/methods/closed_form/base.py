@@ -10,15 +10,23 @@ from gymnasium.spaces import Discrete, Space
 from torch import Tensor
 from torch.nn import functional as F
 
+from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.devices import moved_to
 from sequoia_like.core.environment import Environment
-from sequoia_like.core.errors import TrainingDiverged
+from sequoia_like.core.errors import NotApplicable, TrainingDiverged
 from sequoia_like.core.method import Method
 from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import derive_seed, seeded_globals
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
+from sequoia_like.methods.closed_form.adaptation import (
+    AdaptationOptions,
+    AdaptedFeatures,
+    unused_adaptation_options,
+)
+from sequoia_like.methods.data.rows import Rows
+from sequoia_like.methods.encoders.frozen import CachedEncoder
 from sequoia_like.methods.encoders.making import (
     EncoderOptions,
     freeze,
@@ -27,6 +35,7 @@ from sequoia_like.methods.encoders.making import (
     unused_encoder_options,
     unused_speed_options,
 )
+from sequoia_like.methods.encoders.transformer.opening import as_transformer
 from sequoia_like.methods.networks.runner import ArithmeticOptions, EncoderRunner
 from sequoia_like.settings import ContinualSLSetting
 
@@ -39,7 +48,7 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
     """It scores h·W + b, where h is `lift` of the encoder's features. Sums are float64."""
 
     @dataclass
-    class HParams(ArithmeticOptions, EncoderOptions):
+    class HParams(AdaptationOptions, ArithmeticOptions, EncoderOptions):
         # The encoder (backbone), which is always frozen: flatten for the raw inputs, timm/NAME, or
         # any other encoder.
         encoder: str | Callable[..., Any] = "flatten"
@@ -52,6 +61,9 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         # A subclass's own code may count on the CPU.
         return self._has_built_in("fit", "get_actions")
 
+    def unused_options(self, options: Any) -> dict[str, str]:
+        return {}
+
     def lift(self, features: Tensor) -> Tensor:
         return features
 
@@ -62,6 +74,14 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         """
         return {}
 
+    def sums_by_class(self, h: Tensor, y: Tensor) -> Sums:
+        """Further sums, which need not have the same names for all batches."""
+        return {}
+
+    def scores(self, h: Tensor, weights: Tensor, bias: Tensor, /) -> Tensor:
+        """From what `solve` has given."""
+        return h @ weights + bias
+
     @abstractmethod
     def solve(self, sums: Sums) -> tuple[Tensor, Tensor]:
         """W and b."""
@@ -71,6 +91,7 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         with self.settling_options():
             asked = self.checked_hparams(self.given)
             self._unused = unused_encoder_options(asked, None)
+            self._unused |= unused_adaptation_options(asked) | self.unused_options(asked)
             self._unused |= unused_speed_options(asked, setting.device)
             self.hparams = self.checked_hparams(self.without_unused(self._unused))
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
@@ -79,10 +100,31 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         is_cached = "feature_cache" not in self._unused
         self._runner = EncoderRunner(self.hparams.precision, self.hparams.compile)
         self.encoder = freeze(encoder, self.hparams, is_cached, self._runner).to(setting.device)
+        self._adapted: AdaptedFeatures | None = None
+        if self.hparams.adapt_first_task:
+            self._add_adapters(setting)
         self._sums: Sums = {}
         # Features and targets that have not been added yet.
         self._waiting: list[tuple[Tensor, Tensor]] = []
         self._solution: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def _add_adapters(self, setting: SettingView) -> None:
+        if reason := setting.lacks(Needs(boundaries=True, classes=True)):
+            raise NotApplicable(f"adapt_first_task does not apply here: {reason}.")
+        opened = as_transformer(self.encoder, setting, self._runner, False, "adapt_first_task")
+        self._adapted = AdaptedFeatures(opened, self.hparams, setting)
+        self.encoder = cached = CachedEncoder(
+            self._adapted, self.hparams.feature_cache, self._runner
+        )
+        cached.to(setting.device).guard()
+        self.feature_size *= 2 if self.hparams.adapted_features == "both" else 1
+
+    def take(self, features: Tensor, y: Tensor) -> None:
+        """The features and targets of a training batch."""
+        self._waiting.append((features, y))
+        self._solution = None
+        if len(self._waiting) * self.setting.batch_size >= _ROWS_AT_ONCE:
+            self._sums, self._waiting = self._all_sums(), []
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(moved_to(self.setting.device, state))
@@ -97,15 +139,15 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
 
     def fit(self, train_env: Environment, valid_env: Environment | None) -> None:
         space = train_env.action_space
+        if self._adapted is not None and not self._adapted.is_trained:
+            with self._runner.arithmetic():
+                self._adapted.learn(Rows(*train_env.all_samples()), self._runner)
         for observations, rewards in train_env:
             if rewards is None:
                 rewards = train_env.send(self.get_actions(observations, space))
             y = rewards.to(self.setting.device).y
             y = F.one_hot(y, int(space.n)) if isinstance(space, Discrete) else y.reshape(len(y), -1)
-            self._waiting.append((self._features(observations), y.double()))
-            self._solution = None
-            if len(self._waiting) * train_env.batch_size >= _ROWS_AT_ONCE:
-                self._sums, self._waiting = self._all_sums(), []
+            self.take(self._features(observations), y.double())
 
     def _all_sums(self) -> Sums:
         if not self._waiting:
@@ -113,7 +155,8 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         features, y = map(torch.cat, zip(*self._waiting, strict=True))
         h = self.lift(features)
         new = {"rows": h.new_tensor(len(h)), "y": y.sum(0), "hy": h.T @ y} | self.further_sums(h)
-        return {name: value + self._sums.get(name, 0) for name, value in new.items()}
+        new |= self.sums_by_class(h, y)
+        return self._sums | {name: value + self._sums.get(name, 0) for name, value in new.items()}
 
     def get_actions(self, observations: Observations, action_space: Space[Any]) -> Actions:
         if self._solution is None and (sums := self._all_sums()):
@@ -123,9 +166,8 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         scores = torch.zeros(observations.batch_size, *(shape or ()), dtype=torch.float64)
         if self._solution is not None:
             weights, bias, met = self._solution
-            scores = (
-                (self.lift(self._features(observations)) @ weights + bias).cpu().view_as(scores)
-            )
+            h = self.lift(self._features(observations))
+            scores = self.scores(h, weights, bias).cpu().view_as(scores)
             if is_classes:
                 scores[:, ~met.cpu()] = torch.finfo(scores.dtype).min
         if not is_classes:

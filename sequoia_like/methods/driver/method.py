@@ -54,6 +54,7 @@ from sequoia_like.methods.driver.validation import (
     validate_supervised,
 )
 from sequoia_like.methods.encoders.frozen import CachedEncoder
+from sequoia_like.methods.encoders.transformer.adapted import Transformer
 from sequoia_like.methods.networks.learner import Learner
 from sequoia_like.methods.networks.modes import evaluating
 from sequoia_like.methods.networks.probes import PROBES
@@ -177,9 +178,12 @@ class DrivenMethod(Method, Stateful):
         # The weights depend on the seed alone, whichever strategies come with them.
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
             self.model = self.make_learner(setting).to(setting.device)
+            self.model.is_augmented = bool(options.augment)
             self._growth = Growth(self.model)
             for strategy in self.strategies:
                 self._attach(strategy, setting)
+                # It may have added parameters to the encoder.
+                self.model.to(setting.device)
         self._trainers.serve(self.model.runner)
         has_schedule = options.lr_schedule != "constant" or options.warmup_epochs > 0
         check_callbacks(self._trainers.callbacks, self.model, has_schedule)
@@ -434,6 +438,10 @@ class DrivenMethod(Method, Stateful):
         for strategy in self.strategies:
             totals.update(strategy.statistics())
         parameters = sum(parameter.numel() for parameter in self.model.parameters())
+        if isinstance(encoder := self.model.encoder, Transformer):
+            trained = sum(p.numel() for p in self.model.parameters() if p.requires_grad)
+            totals.update(trained_parameters=trained, stored_parameters=parameters)
+            parameters += sum(parameter.numel() for parameter in encoder.backbone.parameters())
         return {
             "updates": self.updater.updates,
             "parameters": parameters,

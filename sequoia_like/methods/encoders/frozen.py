@@ -39,11 +39,11 @@ class FrozenEncoder(nn.Module):
         return self._runner(self.network, x).flatten(1)
 
 
-def _digest(tensors: Iterable[Tensor], key: bytes = b"") -> bytes:
-    digest = hashlib.sha256(key)
+def digest(tensors: Iterable[Tensor], key: bytes = b"") -> bytes:
+    total = hashlib.sha256(key)
     for tensor in tensors:
-        digest.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
-    return digest.digest()
+        total.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return total.digest()
 
 
 class FeatureStore:
@@ -124,7 +124,7 @@ class CachedEncoder(FrozenEncoder):
         with warnings.catch_warnings(action="ignore"):
             outputs = self._encode(torch.stack([pixels, 20 * pixels - 10]))
         tensors = [*self.network.parameters(), *self.network.buffers(), outputs]
-        return _digest(tensors, repr(x.shape[1:]).encode())
+        return digest(tensors, repr(x.shape[1:]).encode())
 
     def _settings(self) -> bytes:
         """The modules' plain attributes, such as a scale or a switch."""
@@ -138,7 +138,7 @@ class CachedEncoder(FrozenEncoder):
             or list(map(id, tensors)) != list(map(id, self._tensors))
         ):
             sums = torch.stack([tensor.sum().float() for tensor in (x[:0], *tensors)])
-            self._tensors, self._sums = tensors, _digest([sums], self._settings())
+            self._tensors, self._sums = tensors, digest([sums], self._settings())
         if self._sums not in self._identities:
             self._identities[self._sums] = self._identify(x)
         return self._identities[self._sums]
@@ -148,7 +148,7 @@ class CachedEncoder(FrozenEncoder):
         if not self._is_fixed([x, *tensors]):
             return super().forward(x)
         identity = self._identity(x, tensors)
-        keys = [_digest([row], identity) for row in x.cpu()]
+        keys = [digest([row], identity) for row in x.cpu()]
         values = {key: self._store.get(key) for key in keys}
         if missing := {key: row for row, key in enumerate(keys) if values[key] is None}:
             features = self._encode(x[list(missing.values())]).cpu().numpy()

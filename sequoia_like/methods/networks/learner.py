@@ -55,6 +55,8 @@ class Learner(LightningModule, ABC):
     encoder: nn.Module
     # The size of a recurrent learner's state, which is also its representation; else 0.
     memory_size = 0
+    # Whether training will augment its inputs, so that they do not repeat.
+    is_augmented = False
     # What the current update trains. The other parameters count as idle.
     focus: Network = "both"
 

@@ -59,7 +59,7 @@ def _tensor_float32() -> Iterator[None]:
 
 class EncoderRunner:
     def __init__(self, precision: str = "32", compile: bool = False, graphs: bool = False) -> None:
-        self.precision, self._compiles = precision, compile
+        self.precision, self.compiles = precision, compile
         self.graphs = Graphs() if graphs else None
         self._is_plain = self._is_always_plain = not (precision in _HALVES or compile or graphs)
         # Whether the loss of the passes now being made will be scaled, as float16 needs.
@@ -68,7 +68,7 @@ class EncoderRunner:
         self._passes: Counter[Any] | None = None
 
     def __reduce__(self) -> Any:
-        return type(self), (self.precision, self._compiles, self.graphs is not None)
+        return type(self), (self.precision, self.compiles, self.graphs is not None)
 
     def arithmetic(self) -> AbstractContextManager[None]:
         """Around all of training and prediction, since backward passes read this switch too."""
@@ -117,8 +117,8 @@ class EncoderRunner:
             return network(x)
         half, is_counted = self.half, self._passes is not None
         # A hook's Python must run in each pass, and neither a graph nor compiled code sees to that.
-        must_be_eager = (self._compiles or is_counted) and is_hooked(network)
-        run = partial(_run, network, half, self._compiles and not must_be_eager)
+        must_be_eager = (self.compiles or is_counted) and is_hooked(network)
+        run = partial(_run, network, half, self.compiles and not must_be_eager)
         output = self._replayed(network, x, run, must_be_eager) if is_counted else None
         return run(x) if output is None else output
 

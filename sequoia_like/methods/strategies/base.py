@@ -16,10 +16,12 @@ from sequoia_like.core.state import Stateful
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.data.replay_buffer import ReplayBuffer
 from sequoia_like.methods.data.rows import Rows
+from sequoia_like.methods.encoders.transformer.adapted import Transformer
+from sequoia_like.methods.encoders.transformer.opening import as_transformer
 from sequoia_like.methods.networks.learner import Encode, Learner
 from sequoia_like.methods.strategies.phase import Phase
 
-Role = Literal["protects", "resets", "isolates", "retrains", "expands", "auxiliary"]
+Role = Literal["protects", "resets", "isolates", "retrains", "expands", "adapts", "auxiliary"]
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Strategy(Configurable, Stateful):
     goes_first: ClassVar[bool] = False
     # If true, its training must weigh old classes against new ones: not `active_classes current`.
     trains_all_seen: ClassVar[bool] = False
+    # If true, `active_classes` is `current` unless it is set: the paper's mask on the logits.
+    masks_logits: ClassVar[bool] = False
 
     # How many of a task's samples `on_task_end` gets, drawn uniformly; None for all of them.
     sample_size: int | None = 0
@@ -105,6 +109,16 @@ class Strategy(Configurable, Stateful):
     def require_trainable_encoder(self) -> None:
         if not any(parameter.requires_grad for parameter in self.learner.encoder.parameters()):
             raise UserError(f"{self.name} has no effect: the encoder has no weights to train.")
+
+    def open_transformer(self) -> Transformer:
+        """Freeze the learner's encoder, and return the means to add branches and prompts to it.
+
+        Call it in `configure`. An encoder that is no transformer is refused, with the reason.
+        """
+        own = self.learner
+        opened = as_transformer(own.encoder, self.setting, own.runner, own.is_augmented, self.name)
+        own.encoder = opened
+        return opened
 
     def unused_options(self, setting: SettingView) -> dict[str, str]:
         """Options that do nothing in this setting, each with words to follow "has no effect"."""

@@ -18,12 +18,14 @@ _REASONS = {
     ("retrains", "isolates"): "{0} would discard the weights that {1} keeps fixed",
     ("retrains", "protects"): "{0} trains from scratch, so {1} has nothing to protect",
     ("retrains", "resets"): "{0} trains from scratch, so {1} has nothing to renew",
+    ("isolates", "adapts"): "{0} shares out the encoder's weights, which {1} freezes",
+    ("retrains", "adapts"): "{0} trains from scratch, and would undo what {1} adds for each task",
     **{
         (
             "expands",
             role,
         ): "{0} keeps the old encoders fixed and adds new ones, which {1} cannot follow"
-        for role in ("protects", "resets", "isolates", "retrains", "expands", "auxiliary")
+        for role in ("protects", "resets", "isolates", "retrains", "expands", "adapts", "auxiliary")
     },
 }
 

@@ -8,8 +8,8 @@ from sequoia_like import Config, UserError
 from sequoia_like.methods import catalogue, make_method
 from sequoia_like.settings import SETTINGS
 from tests.support.data import blobs, images, lines, tiny
-from tests.support.pairs import BRISK
-from tests.support.spies import same_model, trained
+from tests.support.pairs import BRISK, small_encoder
+from tests.support.spies import same, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*equals fine-tuning")
 NAMES = list(catalogue.STRATEGIES)
@@ -20,11 +20,14 @@ def options_for(method, setting, epochs=1):
     options = {name: BRISK[name] for name in method.split("+") if name in BRISK}
     if setting.assumptions.kind == "sl" and setting.assumptions.boundaries_told:
         options |= {} if "gdumb" in method else {"max_epochs": epochs}
-    return options | {"hidden": [12, 12]}
+    return options | small_encoder(method.split("+"), [12, 12])
 
 
 def run(setting, method, epochs=1, **options):
-    return trained(setting, method, **options_for(method, setting, epochs) | options)
+    usual = options_for(method, setting, epochs)
+    if "encoder" in options:
+        usual.pop("hidden", None)
+    return trained(setting, method, **usual | options)
 
 
 def applies(name, setting):
@@ -46,7 +49,8 @@ def test_it_runs_on_regression_unless_it_needs_classes(name):
     else:
         method = run(setting, name)
         assert np.isfinite(method.results.objective)
-        assert not same_model(run(setting, "baseline"), method)
+        plain = run(setting, "baseline", **small_encoder([name], [12, 12]))
+        assert not same(*(each.model.heads.state_dict() for each in (plain, method)))
 
 
 def uneven():
@@ -74,9 +78,8 @@ def test_unequal_increments_any_order_and_rare_classes(name):
         "incremental_sl" if applies(name, "incremental_sl") else "task_incremental_sl"
     ](dataset=uneven(), increment=[4, 1, 2], class_order=list("gbdacfe"), batch_size=8)
     longer = {name: FOR_UNEVEN[name]} if name in FOR_UNEVEN else {}
-    matrix = run(
-        setting, name, 4, learning_rate=0.02, hidden=[64], **longer
-    ).results.transfer_matrix
+    wider = small_encoder([name], [64])
+    matrix = run(setting, name, 4, learning_rate=0.02, **wider, **longer).results.transfer_matrix
     assert matrix[0, 0] >= 0.7
     if name in REMEMBERING:
         assert matrix[-1].mean() >= 0.75
@@ -128,7 +131,7 @@ def test_mixed_precision(method):
 
 
 @pytest.mark.mostly_slow
-@pytest.mark.parametrize("name", [*SUPERVISED, "ncm", "slda", "ranpac"])
+@pytest.mark.parametrize("name", [*SUPERVISED, "ncm", "slda", "ranpac", "simplecil", "fecam"])
 def test_on_a_gpu_it_scores_as_on_the_cpu(name, gpu):
     is_told = name not in NAMES or applies(name, "task_incremental_sl")
     kind = "task_incremental_sl" if is_told else "incremental_sl"

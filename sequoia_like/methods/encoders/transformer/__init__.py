@@ -1,0 +1,1 @@
+"""Reaching into an unmodified transformer: prompts, prefixes and adapters."""

@@ -1,0 +1,1 @@
+"""Strategies for pretrained transformers: low-rank adapters, prompts and slow fine-tuning."""

@@ -1,0 +1,79 @@
+"""Tiny transformers of timm and of Hugging Face, with random weights, for 3×8×8 images."""
+
+import torch
+from gymnasium.spaces import Box
+from torch import nn
+
+from sequoia_like.methods.encoders.frozen import CachedEncoder
+from sequoia_like.methods.encoders.transformer.adapted import Transformer
+from sequoia_like.testing.transformer import TinyTransformer
+
+WIDTH, HEADS, DEPTH = 16, 2, 2
+TINY = "sequoia_like.testing.transformer:TinyTransformer"
+_SIZES = {"hidden_size": WIDTH, "num_hidden_layers": DEPTH, "num_attention_heads": HEADS}
+_SIZES |= {"initializer_range": 0.3}
+_PICTURES = {"image_size": 8, "patch_size": 4}
+
+
+def shallow():
+    return TinyTransformer(Box(0, 1, (3, 8, 8)), depth=DEPTH)
+
+
+def timm_vit(**options):
+    from timm.models.vision_transformer import VisionTransformer
+
+    sizes = {"embed_dim": WIDTH, "depth": DEPTH, "num_heads": HEADS}
+    network = VisionTransformer(8, 4, num_classes=0, **sizes | options)
+    for parameter in network.parameters():
+        if parameter.ndim > 1:
+            nn.init.normal_(parameter, std=0.3)
+    return network
+
+
+class FirstToken(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return (self.model(**x) if isinstance(x, dict) else self.model(x)).last_hidden_state[:, 0]
+
+
+def hf_vit():
+    from transformers import ViTConfig, ViTModel
+
+    return FirstToken(ViTModel(ViTConfig(intermediate_size=24, **_SIZES, **_PICTURES)))
+
+
+def hf_dinov2():
+    from transformers import Dinov2Config, Dinov2Model
+
+    return FirstToken(Dinov2Model(Dinov2Config(**_SIZES, **_PICTURES)))
+
+
+def hf_distilbert():
+    from transformers import DistilBertConfig, DistilBertModel
+
+    sizes = {"dim": WIDTH, "n_layers": DEPTH, "n_heads": HEADS, "hidden_dim": 24}
+    config = DistilBertConfig(vocab_size=20, initializer_range=0.3, **sizes)
+    return FirstToken(DistilBertModel(config))
+
+
+def hf_bert():
+    from transformers import BertConfig, BertModel
+
+    return FirstToken(BertModel(BertConfig(vocab_size=20, intermediate_size=24, **_SIZES)))
+
+
+def pictures(count=3):
+    return torch.rand(count, 3, 8, 8)
+
+
+def texts():
+    """Of 5, 3 and 2 tokens, padded to 5."""
+    mask = (torch.arange(5) < torch.tensor([[5], [3], [2]])).long()
+    return {"input_ids": torch.randint(1, 20, (3, 5)) * mask, "attention_mask": mask}
+
+
+def opened(network, example):
+    return Transformer(CachedEncoder(network, None), example, is_augmented=False).eval()
