@@ -63,9 +63,15 @@ def covering(cells):
 
 
 def shows_much(name, setting):
-    if "+" in name:
+    learner, _, strategy = name.partition("+")
+    assumptions = SETTINGS[setting].assumptions
+    if strategy:
+        # No tiny problem has both goals and images.
+        has_no_problem = learner in SYSTEMS and catalogue.STRATEGIES[strategy].needs.images
+        # A tiny stream's episodes give it too few updates for a strategy to come between them.
+        is_too_short = learner == "reinforce" and not assumptions.boundaries_told
         # Many strategies never act where tasks are mixed.
-        return SETTINGS[setting].assumptions.stream != "mixed"
+        return not (has_no_problem or is_too_short or assumptions.stream == "mixed")
     return name == "random" or beyond_checking(name, setting) <= {"parameters"}
 
 
