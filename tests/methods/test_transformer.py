@@ -4,7 +4,10 @@ import copy
 from functools import partial
 
 import pytest
+import timm
 import torch
+from timm.models import save_for_hf
+from timm.models.swin_transformer import SwinTransformer
 from torch import nn
 
 from sequoia_like import Config, UserError, load_method
@@ -202,8 +205,6 @@ def test_attention_stays_the_fused_kernel():
 
 
 def test_other_networks_are_refused_with_the_reason():
-    from timm.models.swin_transformer import SwinTransformer
-
     swin = SwinTransformer(8, 2, embed_dim=8, depths=(2, 2), num_heads=(2, 2), window_size=2)
     for block in swin.modules():
         block.fused_attn = True
@@ -246,3 +247,15 @@ def test_compile_is_refused():
     setting = tiny("incremental_sl", dataset=images(channels=3))
     with pytest.raises(UserError, match="cannot then be compiled"):
         trained(setting, "lora", encoder=shallow, compile=True)
+
+
+def test_the_hash_is_of_the_weights_before_their_positions_are_resampled(tmp_path):
+    save_for_hf(timm.create_model("test_vit"), str(tmp_path), safe_serialization=True)
+    setting = tiny("incremental_sl", dataset=images(channels=3))
+    options = {"encoder": f"timm/local-dir:{tmp_path}", "max_steps": 1}
+    small, large = (
+        trained(setting, "lora", encoder_input_size=side, **options).model.encoder
+        for side in (16, 32)
+    )
+    assert small.backbone.network.pos_embed.shape != large.backbone.network.pos_embed.shape
+    assert torch.equal(small.backbone_hash, large.backbone_hash)

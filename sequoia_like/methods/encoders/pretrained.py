@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from sequoia_like.core.errors import UserError, require_extra, suggest, warn
 from sequoia_like.methods.encoders.built_in import image_shape
+from sequoia_like.methods.encoders.frozen import digest
 
 PREFIX = "timm/"
 # Interpolation and slight augmentation may leave [0, 1] by this much.
@@ -48,10 +49,13 @@ class PretrainedEncoder(nn.Module):
         wanted, *self._size = config["input_size"]
         if channels not in (1, wanted):
             raise UserError(f"{name} takes 1 or {wanted} channels, but the images have {channels}.")
+        # Resampled weights can differ in their last bits from machine to machine.
+        self.hash_as_loaded: bytes | None = None
         if side is not None:
             self._size = [side, side]
             # A transformer has to resample its position embeddings.
             if hasattr(self.network, "set_input_size"):
+                self.hash_as_loaded = digest(self.network.state_dict().values())
                 self.network.set_input_size(img_size=(side, side))
         self._mode = "bilinear" if config.get("interpolation") == "bilinear" else "bicubic"
         self._checks_range = not (

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from sequoia_like import Config, Observations, Rewards, UserError
 from sequoia_like.methods import Rows, Step
+from sequoia_like.methods.registry import STRATEGIES
 from sequoia_like.methods.strategies.pretrained.inflora import free_directions, grown_basis
 from tests.support.data import images, tiny
 from tests.support.spies import recorded, trained
@@ -35,8 +36,6 @@ def run(method, config=None, kind="incremental_sl", **options):
 
 
 def with_weights_after_each_task(name, **options):
-    from sequoia_like.methods.registry import STRATEGIES
-
     strategy = STRATEGIES.get(name)(**SMALL.get(name, {}) | options)
     usual = {"encoder": shallow, "max_epochs": 1, "learning_rate": 0.02, "weight_decay": 0.1}
     return strategy, recorded(three_tasks(), strategy, **usual).weights[1:]

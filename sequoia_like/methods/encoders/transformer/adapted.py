@@ -41,7 +41,8 @@ class Transformer(nn.Module):
         # The shape of each extra output, for one sample.
         self._extras: dict[str, torch.Size] = {}
         weights = (w for w in frozen.network.state_dict().values() if isinstance(w, Tensor))
-        self.register_buffer("backbone_hash", torch.tensor(list(digest(weights))))
+        own_hash = getattr(frozen.network, "hash_as_loaded", None) or digest(weights)
+        self.register_buffer("backbone_hash", torch.tensor(list(own_hash)))
         self.register_load_state_dict_pre_hook(Transformer._check_backbone)
 
     def _check_backbone(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
