@@ -187,14 +187,18 @@ class BaselineMethod(DrivenMethod):
                 raise UserError("task_inference confidence needs discrete actions. Use prototype.")
         return unused
 
+    def _why_no_mask(self, setting: SettingView) -> str | None:
+        if names := [each.name for each in self.strategies if each.trains_all_seen]:
+            return f"with {names[-1]}, which trains all classes seen"
+        return "where all tasks are mixed" if setting.assumptions.stream == "mixed" else None
+
     def _masks_logits(self, setting: SettingView, unused: Mapping[str, str]) -> bool:
         """Whether that is the default, for a strategy's sake."""
         can_mask = "active_classes" in option_types(self.head_class.HParams).keys() - unused.keys()
         return (
             any(strategy.masks_logits for strategy in self.strategies)
             and can_mask
-            and setting.assumptions.stream != "mixed"
-            and not any(strategy.trains_all_seen for strategy in self.strategies)
+            and self._why_no_mask(setting) is None
             and not self.given.keys() & {"active_classes", "test_classes"}
         )
 
@@ -204,11 +208,8 @@ class BaselineMethod(DrivenMethod):
             name: f"with {self.head_class.__name__}" for name in self.given if name not in known
         }
         unused |= self.head_class.unused_options(self.head_hparams, multihead)
-        if self.given.get("active_classes") == "current":
-            if setting.assumptions.stream == "mixed":
-                unused["active_classes"] = "as current where all tasks are mixed"
-            for name in (each.name for each in self.strategies if each.trains_all_seen):
-                unused["active_classes"] = f"as current with {name}, which trains all classes seen"
+        if self.given.get("active_classes") == "current" and (reason := self._why_no_mask(setting)):
+            unused["active_classes"] = f"as current {reason}"
         if self.head_class.routine is not Routine:
             unused["updates_per_batch"] = f"with {self.head_class.__name__}, which sets its own"
         if self.fixed_head is not None:

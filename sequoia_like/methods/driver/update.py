@@ -122,41 +122,31 @@ class Updater(Stateful):
         optimiser moves the others.
         """
         with self.learner.runner.updating():
-            return self._update(rows, sizes, is_new, computed, own_step)
-
-    def _update(
-        self,
-        rows: Rows,
-        sizes: Sequence[int] | None,
-        is_new: bool,
-        computed: WorkerGradients | None,
-        own_step: OwnStep | None,
-    ) -> Loss:
-        self._own_step, self._diagnosing = own_step, None
-        if self.diagnostics is not None and self.diagnostics.is_due(self.updates):
-            self._diagnosing = self.diagnostics
-            self.diagnostics.before_update(rows, self.updates)
-        total = self._find_gradients(rows, sizes, is_new, computed)
-        check_finite(total, self.updates, self._device)
-        # Mixed precision is for forward passes, not for what strategies compute from them.
-        with without_autocast(self._device):
-            self._step_optimiser()
-            # Strategies tell by a gradient that a parameter has been trained.
-            while self._withheld:
-                parameter, gradient = self._withheld.popitem()
-                parameter.grad = gradient
-            self.updates += 1
-            self.optimisation.after_update()
-            if self.updates % _TINY_MOMENTS_INTERVAL == 0 and self._device.type == "cpu":
-                self.optimisation.drop_tiny_moments()
-            self._ask_strategies("after_step", self._step)
-        self._step = None
-        if self._device.type != "cpu" and self.updates % _GPU_CHECK_INTERVAL == 1:
-            check_notes(rows, self._normalisation)
-        if self._diagnosing is not None:
-            self._diagnosing.after_update(rows)
-        self.parameters.after_update()
-        return total
+            self._own_step, self._diagnosing = own_step, None
+            if self.diagnostics is not None and self.diagnostics.is_due(self.updates):
+                self._diagnosing = self.diagnostics
+                self.diagnostics.before_update(rows, self.updates)
+            total = self._find_gradients(rows, sizes, is_new, computed)
+            check_finite(total, self.updates, self._device)
+            # Mixed precision is for forward passes, not for what strategies compute from them.
+            with without_autocast(self._device):
+                self._step_optimiser()
+                # Strategies tell by a gradient that a parameter has been trained.
+                while self._withheld:
+                    parameter, gradient = self._withheld.popitem()
+                    parameter.grad = gradient
+                self.updates += 1
+                self.optimisation.after_update()
+                if self.updates % _TINY_MOMENTS_INTERVAL == 0 and self._device.type == "cpu":
+                    self.optimisation.drop_tiny_moments()
+                self._ask_strategies("after_step", self._step)
+            self._step = None
+            if self._device.type != "cpu" and self.updates % _GPU_CHECK_INTERVAL == 1:
+                check_notes(rows, self._normalisation)
+            if self._diagnosing is not None:
+                self._diagnosing.after_update(rows)
+            self.parameters.after_update()
+            return total
 
     def _find_gradients(
         self,

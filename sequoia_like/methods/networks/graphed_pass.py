@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.methods.networks.graphs import Capture, NotCapturable
-from sequoia_like.methods.networks.structure import count_uses, state_key
+from sequoia_like.methods.networks.structure import count_uses, held_tensors, state_key
 from sequoia_like.methods.networks.weights import WeightSwap
 
 
@@ -73,9 +73,8 @@ class GraphedPass:
     def __init__(self, network: nn.Module, run: Callable[[Tensor], Tensor], x: Tensor) -> None:
         self._stages = own = _Stages(network, run, x)
         stages = [own.forward, own.backward] if own.parameters else [own.forward]
-        key, held = state_key(network)
-        tensors = dict.fromkeys(value for value in held if isinstance(value, Tensor))
-        self._capture = Capture(stages, list(tensors), x.device)
+        key, _held = state_key(network)
+        self._capture = Capture(stages, held_tensors(network), x.device)
         if state_key(network)[0] != key:
             raise NotCapturable("a pass changes its modules' attributes, as in torch's RNNs")
         self._reached = [p for p, does in zip(own.parameters, own.is_reached, strict=True) if does]

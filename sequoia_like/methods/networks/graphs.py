@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -21,7 +21,6 @@ from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.seeding import global_fingerprint, kept_globals
 from sequoia_like.methods.networks.torch_internals import free_cublas_workspaces
 
-G = TypeVar("G")
 # Work on the device alone. It reads fixed tensors, and returns those that it has made.
 Stage = Callable[[], Sequence[Tensor]]
 # Capturing costs several steps, so it is for steps that have come this often, without a long gap.
@@ -235,9 +234,14 @@ class Graphs:
             warn(text)
 
     def run(
-        self, what: str, key: Hashable, held: Any, make: Callable[[], G], use: Callable[[G], Any]
+        self,
+        what: str,
+        key: Hashable,
+        held: Any,
+        make: Callable[[], Callable[..., Any]],
+        batch: Any,
     ) -> Any:
-        """`use` of the step's graph, or None if the step has to run eagerly."""
+        """What the step's graph makes of the batch, or None if the step has to run eagerly."""
         if what in self.refused:
             return None
         entry = self._entries.setdefault((what, key), _Entry(self._update - 1, held))
@@ -251,7 +255,7 @@ class Graphs:
         self._unserved = 0
         try:
             entry.graph = entry.graph or make()
-            return use(entry.graph)
+            return entry.graph(batch)
         except NotCapturable as error:
             self.refused[what] = str(error)
             self.clear()

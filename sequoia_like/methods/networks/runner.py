@@ -104,18 +104,18 @@ class EncoderRunner:
             self._passes = None
 
     @property
-    def half(self) -> torch.dtype | None:
+    def _half(self) -> torch.dtype | None:
         """The type of mixed precision for a pass that is made now."""
         # Without loss scaling, small gradients would vanish in float16.
         would_underflow = torch.is_grad_enabled() and not self.is_loss_scaled
-        if self._is_plain or (self.precision == "16" and would_underflow):
+        if self.precision == "16" and would_underflow:
             return None
         return _HALVES.get(self.precision)
 
     def __call__(self, network: nn.Module, x: Inputs) -> Tensor:
         if self._is_plain or torch_internals.is_under_vmap_or_grad():
             return network(x)
-        half, is_counted = self.half, self._passes is not None
+        half, is_counted = self._half, self._passes is not None
         # A hook's Python must run in each pass, and neither a graph nor compiled code sees to that.
         must_be_eager = (self.compiles or is_counted) and is_hooked(network)
         run = partial(_run, network, half, self.compiles and not must_be_eager)
@@ -131,13 +131,13 @@ class EncoderRunner:
                 graphs.say(_WHAT, "it has hooks or a patched forward" if has_hooks else inputs)
             return None
         state, held = state_key(network)
-        kind = (x.shape, x.dtype, torch.is_grad_enabled(), self.half, state)
+        kind = (x.shape, x.dtype, torch.is_grad_enabled(), self._half, state)
         # A pass keeps its activations until the backward pass, so the next needs another graph.
         passes[kind] = count = passes[kind] + 1
         if count > _MOST_PASSES or len(x) < 2:
             return None
         make = partial(GraphedPass, network, run, x)
-        return graphs.run(_WHAT, (count, kind), held, make, lambda graphed: graphed(x))
+        return graphs.run(_WHAT, (count, kind), held, make, x)
 
 
 def _run(network: nn.Module, half: torch.dtype | None, compiles: bool, x: Inputs) -> Tensor:

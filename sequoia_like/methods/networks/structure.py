@@ -57,6 +57,11 @@ def state_key(*networks: nn.Module) -> tuple[Hashable, list[Any]]:
     return (tuple(map(id, values)), places), values
 
 
+def held_tensors(network: nn.Module) -> list[Tensor]:
+    """Its parameters, its buffers and the tensors among its plain attributes, each once."""
+    return list(dict.fromkeys(v for v in state_key(network)[1] if isinstance(v, Tensor)))
+
+
 def count_uses(output: Tensor) -> Counter[Tensor]:
     """How many operations in the graph of `output` read each parameter."""
     uses: Counter[Tensor] = Counter()

@@ -21,7 +21,7 @@ from sequoia_like.methods.data.rows import Rows
 from sequoia_like.methods.driver.edits import is_built_in
 from sequoia_like.methods.driver.update import Updater
 from sequoia_like.methods.networks.graphs import Capture, Graphs
-from sequoia_like.methods.networks.structure import is_hooked, state_key
+from sequoia_like.methods.networks.structure import held_tensors, is_hooked, state_key
 
 _WHAT = "The agent's whole update"
 
@@ -46,12 +46,12 @@ class _GraphedUpdate:
         # In tensors, so that a schedule reaches the graph.
         self._rates = [torch.zeros((), device=learner.device) for _ in self._groups]
         self._rates_set: list[float] = []
-        self._labels = rows.observations.task_labels
+        labels = rows.observations.task_labels
         self._set_rates()
         self._shape: list[Loss] = []
-        stage = partial(self._stage, updater, self._rows, self._labels, self._rates, self._shape)
-        tensors = dict.fromkeys(v for v in state_key(learner)[1] if isinstance(v, Tensor))
-        self._capture = Capture([stage], [*tensors, *_moments(optimizer)], learner.device)
+        stage = partial(self._stage, updater, self._rows, labels, self._rates, self._shape)
+        state = [*held_tensors(learner), *_moments(optimizer)]
+        self._capture = Capture([stage], state, learner.device)
 
     @staticmethod
     def _stage(
@@ -91,7 +91,7 @@ def _capturable(optimizer: torch.optim.Optimizer, rates: Sequence[Tensor]) -> It
             group.update(own)
 
 
-def _obstacle(updater: Updater, rows: Rows) -> str | None:
+def _obstacle(updater: Updater, busy_heads: int) -> str | None:
     learner: Any = updater.learner
     head, groups = learner.heads[0], updater.optimisation.optimizer.param_groups
     if updater.strategies:
@@ -102,7 +102,7 @@ def _obstacle(updater: Updater, rows: Rows) -> str | None:
         return f"{type(head).__name__} may depend on more than its tensors"
     if not all(group.get("fused") and "betas" in group for group in groups):
         return "its optimizer is not adam or adamw"
-    if len(learner.heads.groups(rows.observations)) > 1:
+    if busy_heads > 1:
         return "its batches mix the tasks of several heads"
     return "its networks have hooks or a patched forward" if is_hooked(learner) else None
 
@@ -110,12 +110,13 @@ def _obstacle(updater: Updater, rows: Rows) -> str | None:
 def graphed_update(graphs: Graphs, updater: Updater, rows: Rows) -> Loss | None:
     """None if the update has not been made, and is to be made eagerly."""
     learner: Any = updater.learner
-    if reason := _obstacle(updater, rows):
+    tasks = learner.heads.groups(rows.observations)
+    if reason := _obstacle(updater, len(tasks)):
         graphs.say(_WHAT, reason)
         return None
     if updater.diagnostics is not None and updater.diagnostics.is_due(updater.updates):
         return None
-    optimizer, [(task, _)] = updater.optimisation.optimizer, learner.heads.groups(rows.observations)
+    optimizer, [(task, _)] = updater.optimisation.optimizer, tasks
     (state, held), moments = state_key(learner.encoder, learner.heads[task]), _moments(optimizer)
     key = (
         (task, learner.focus, state, *map(id, (optimizer.param_groups, *moments))),
@@ -125,7 +126,7 @@ def graphed_update(graphs: Graphs, updater: Updater, rows: Rows) -> Loss | None:
     )
     make = partial(_GraphedUpdate, updater, rows)
     with timed("graphed updates", whole=True):
-        loss = graphs.run(_WHAT, key, (held, moments), make, lambda update: update(rows))
+        loss = graphs.run(_WHAT, key, (held, moments), make, rows)
     if loss is not None:
         graphs.next_update()
         updater.count_bare_update(loss)

@@ -21,6 +21,11 @@ from sequoia_like.methods.strategies.maths.teacher import Teacher
 from sequoia_like.methods.strategies.replay.base import ExemplarStrategy
 
 
+def require_disjoint_classes(name: str, setting: SettingView) -> None:
+    if setting.nb_fits > setting.nb_tasks or (setting.classes_by_task().sum(0) > 1).any():
+        raise NotApplicable(f"{name} does not apply here: a class comes in several tasks.")
+
+
 class ClassIncrementalStrategy(ExemplarStrategy):
     """It trains and predicts among the classes so far, as if the head grew with each task."""
 
@@ -36,8 +41,7 @@ class ClassIncrementalStrategy(ExemplarStrategy):
     def configure(self, setting: SettingView) -> None:
         super().configure(setting)
         warn_if_one_task(self.name, setting)
-        if setting.nb_fits > setting.nb_tasks or (setting.classes_by_task().sum(0) > 1).any():
-            raise NotApplicable(f"{self.name} does not apply here: a class comes in several tasks.")
+        require_disjoint_classes(self.name, setting)
         if self.learner.nb_heads > 1:
             raise UserError(f"{self.name} needs one head for all tasks, and not multihead.")
         # Masks: the classes of the earlier tasks, and those of the current one.

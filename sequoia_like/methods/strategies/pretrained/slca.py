@@ -18,13 +18,13 @@ from torch.nn import functional as F
 from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.batch import ForwardPass, Observations, Rewards
 from sequoia_like.core.distributions import Categorical, Prediction
-from sequoia_like.core.errors import NotApplicable
 from sequoia_like.core.options import Count, Positive
 from sequoia_like.core.search import tunable
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.data.rows import Rows
 from sequoia_like.methods.networks.modes import in_batches
 from sequoia_like.methods.strategies.base import Strategy
+from sequoia_like.methods.strategies.class_incremental.base import require_disjoint_classes
 from sequoia_like.methods.strategies.phase import Phase
 
 _RIDGE = 1e-4
@@ -52,8 +52,7 @@ class SLCA(Strategy, name="slca"):
 
     def configure(self, setting: SettingView) -> None:
         self.require_trainable_encoder()
-        if setting.nb_fits > setting.nb_tasks or (setting.classes_by_task().sum(0) > 1).any():
-            raise NotApplicable(f"{self.name} does not apply here: a class comes in several tasks.")
+        require_disjoint_classes(self.name, setting)
         self.aligned = copy.deepcopy(self.learner.get_classifier()).requires_grad_(False)
         # By class: the number of its task, from 1, its mean, and the root of its covariance.
         self.gaussians: dict[int, tuple[int, Tensor, Tensor]] = {}
