@@ -15,7 +15,7 @@ import avalanche_peer
 import numpy as np
 import reference_tables as tables
 from reference_tables import Cell
-from running import run, write_table
+from running import figure, run, write_table
 
 from sequoia_like import Config
 from sequoia_like.settings import IncrementalSLSetting
@@ -46,11 +46,6 @@ def write_subset(fashion: str, path: Path) -> None:
 def accuracy(cell: Cell, seed: int, options: argparse.Namespace) -> float:
     flags = cell.flags.format(cache=shlex.quote(str(options.output_dir / "features")))
     return run(flags, seed, options.output_dir, getattr(options, cell.dataset)).objective
-
-
-def figure(percents: np.ndarray) -> str:
-    spread = f" ± {percents.std(ddof=1):.1f}" if len(percents) > 1 else ""
-    return f"{percents.mean():.1f}{spread}"
 
 
 def judged(cell: Cell, ours: float) -> list[str]:

@@ -4,14 +4,19 @@ import contextlib
 import io
 import re
 import shlex
+import zlib
 from pathlib import Path
+
+import numpy as np
 
 from sequoia_like import Results
 from sequoia_like.main import main
 
 
 def folder_name(text: str) -> str:
-    return re.sub(r"[^\w.]+", "-", text).strip("-")
+    name = re.sub(r"[^\w.]+", "-", text).strip("-")
+    # File systems allow 255 bytes.
+    return name if len(name) <= 255 else f"{zlib.crc32(name.encode()):08x}-{name[-240:]}"
 
 
 def run_directory(flags: str, seed: int, output_dir: Path, dataset: str | None = None) -> Path:
@@ -28,6 +33,11 @@ def run(flags: str, seed: int, output_dir: Path, dataset: str | None = None) -> 
         if main(arguments):
             raise RuntimeError(f"sequoia-like {shlex.join(arguments)} failed.")
     return Results.load(directory)
+
+
+def figure(percents: np.ndarray) -> str:
+    spread = f" ± {percents.std(ddof=1):.1f}" if len(percents) > 1 else ""
+    return f"{percents.mean():.1f}{spread}"
 
 
 def write_table(path: Path, name: str, header: list[str], rows: list[list[str]]) -> None:

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from sequoia_like.core.metrics import RegressionMetrics as RegressionMetrics
     from sequoia_like.core.results.results import Results as Results
     from sequoia_like.core.search import tunable as tunable
+    from sequoia_like.core.text import rows_of_texts as rows_of_texts
+    from sequoia_like.core.text import texts_of as texts_of
     from sequoia_like.core.view import SettingView as SettingView
     from sequoia_like.experiments.stored import load_method as load_method
     from sequoia_like.methods.registry import register_method as register_method
@@ -71,6 +73,7 @@ __all__, __getattr__ = lazy_exports(
         ],
         "core.results.results": ["Results"],
         "core.search": ["tunable"],
+        "core.text": ["rows_of_texts", "texts_of"],
         "core.view": ["SettingView"],
         "experiments.stored": ["load_method"],
         "methods.registry": ["register_method", "register_strategy"],

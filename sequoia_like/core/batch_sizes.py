@@ -11,8 +11,13 @@ _SMALL_SAMPLE = 28 * 28
 _GPU_VALUES = 64 * 3 * 224 * 224
 
 
-def evaluation_batch_size(values_per_sample: int, device: torch.device) -> int:
+def evaluation_batch_size(
+    values_per_sample: int, device: torch.device, are_tokens: bool = False
+) -> int:
     """A power of two. It depends on no measurement, so a run's scores repeat to the bit."""
+    if are_tokens:
+        # Each becomes hundreds of values.
+        return _SMALLEST if device.type == "cpu" else 128
     if device.type != "cpu":
         fitting = min(1024, _GPU_VALUES // max(1, values_per_sample))
     elif values_per_sample <= _SMALL_SAMPLE:

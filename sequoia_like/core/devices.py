@@ -23,13 +23,13 @@ def load_onto(device: torch.device, file: Path | BinaryIO) -> Any:
     return torch.load(file, map_location=places, weights_only=True)
 
 
-def _mapped(function: Callable[[Tensor], Any], state: Any) -> Any:
+def map_state(function: Callable[[Tensor], Any], state: Any) -> Any:
     if isinstance(state, dict):
         mapped = copy.copy(state)
-        mapped.update({key: _mapped(function, value) for key, value in state.items()})
+        mapped.update({key: map_state(function, value) for key, value in state.items()})
         return mapped
     if isinstance(state, list | tuple):
-        return type(state)(_mapped(function, value) for value in state)
+        return type(state)(map_state(function, value) for value in state)
     if isinstance(state, Batch):
         return state.map(function)
     return function(state) if isinstance(state, Tensor) else state
@@ -38,8 +38,8 @@ def _mapped(function: Callable[[Tensor], Any], state: Any) -> Any:
 def moved_to(device: torch.device, state: Any) -> Any:
     """For a `Stateful`, which takes its generators and arrays back to the CPU by itself."""
     found: set[str] = set()
-    _mapped(lambda tensor: found.add(tensor.device.type), state)
+    map_state(lambda tensor: found.add(tensor.device.type), state)
     origin = next(iter(found - {"cpu"}), "cpu")
     if origin == device.type == "cpu":
         return state
-    return _mapped(lambda t: t.to(device) if t.device.type == origin else t, state)
+    return map_state(lambda t: t.to(device) if t.device.type == origin else t, state)

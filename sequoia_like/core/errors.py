@@ -12,6 +12,7 @@ EXTRAS = {
     "pygame": "pixels",
     "stable_baselines3": "sb3",
     "timm": "pretrained",
+    "transformers": "text",
 }
 
 

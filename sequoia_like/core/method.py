@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sequoia_like.core.errors import NotApplicable
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from sequoia_like.core.batch import Observations
     from sequoia_like.core.environment import Environment
+    from sequoia_like.core.pretrained import Pretrained
     from sequoia_like.core.view import SettingView
 
 # Stands before a learner's option whose own name the setting or the run has taken.
@@ -109,6 +110,14 @@ class Method(Configurable, ABC):
     def statistics(self) -> dict[str, float]:
         """Costs to record in the results, such as updates made and bytes stored."""
         return {}
+
+    def pretrained_models(self) -> Sequence[Pretrained]:
+        """Those that it has loaded by name, for its results and its checkpoints."""
+        return []
+
+    def count_cut_texts(self, texts: Sequence[str]) -> int | None:
+        """How many of these it reads only in part, if it knows. Asked when the run has ended."""
+        return None
 
     @classmethod
     def option_groups(cls, kind: str | None, given: Mapping[str, Any]) -> list[Any]:

@@ -1,10 +1,13 @@
 """Facts about Gymnasium spaces that settings and methods both need."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
+
+from sequoia_like.core.text import is_text, rows_of_texts
 
 
 def centre_and_radius(box: Box) -> tuple[np.ndarray, np.ndarray]:
@@ -45,4 +48,16 @@ def zeros_in(space: Space[Any], rows: int) -> Any:
     """A batch of inputs of the space's shape."""
     if isinstance(space, Dict):
         return {key: zeros_in(part, rows) for key, part in space.spaces.items()}
-    return torch.zeros(rows, *(space.shape or ()))
+    shape = space.shape or ()
+    if is_text(space):
+        # A model would not show how it attends to a single token.
+        return rows_of_texts(["a b c"] * rows, shape[0])
+    holds_ids = isinstance(space, Box) and space.dtype == np.int64
+    # Ones, since an attention mask must leave something.
+    return torch.ones(rows, *shape, dtype=torch.long) if holds_ids else torch.zeros(rows, *shape)
+
+
+def flat_size(space: Space[Any]) -> int:
+    """The size of one sample."""
+    parts = space.spaces.values() if isinstance(space, Dict) else [space]
+    return sum(math.prod(part.shape or ()) for part in parts)

@@ -65,6 +65,7 @@ def load_method(
     from sequoia_like.runs.checkpoints import Checkpoints
     from sequoia_like.runs.runtime import resolve_device
     from sequoia_like.settings.rl.statistics import hand_over
+    from sequoia_like.settings.snapshots import load_into
 
     directory, place = Path(directory).expanduser(), resolve_device(device)
     manifest = read_manifest(directory)
@@ -80,7 +81,7 @@ def load_method(
         # A method that was trained on a GPU may be loaded where these do nothing.
         method.optional |= {"precision", "cuda_graphs"}
         method.configure(view)
-    method.load_state_dict(unpack(checkpoint["method"]))  # type: ignore[attr-defined]
+    load_into(method, checkpoint)
     method.training = False
     method.prepare_evaluation()
     return method

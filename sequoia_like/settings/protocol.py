@@ -312,6 +312,7 @@ class Run:
 
     def _results(self, resolved: RecordedOptions) -> Results:
         steps = {"train_steps": self.board.train_steps, "valid_steps": self.board.valid_steps}
+        of_data = self.source.statistics(self.method.count_cut_texts)
         return Results(
             setting=self.setting.name,
             method=self.method.name,
@@ -321,7 +322,8 @@ class Run:
             tasks=to_plain(self.source.describe_tasks()),
             labels=to_plain(self.source.labels),
             features=to_plain(self.source.features),
-            statistics=to_plain(steps | self.method.statistics()),
+            statistics=to_plain(steps | of_data | self.method.statistics()),
+            pretrained={own.name: own.hash.hex() for own, _ in self.method.pretrained_models()},
             config=dict(resolved.config),
             when_absent=dict(resolved.when_absent),
             versions=versions(),

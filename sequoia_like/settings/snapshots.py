@@ -10,6 +10,7 @@ from sequoia_like.core import ranks
 from sequoia_like.core.devices import load_onto
 from sequoia_like.core.errors import TrainingDiverged, WriteFailed, warn
 from sequoia_like.core.method import Method
+from sequoia_like.core.pretrained import with_references, without_references
 from sequoia_like.core.seeding import global_states, set_global_states
 from sequoia_like.core.state import pack, unpack
 from sequoia_like.core.view import SettingView
@@ -23,6 +24,12 @@ def _from_first_rank(state: Any, device: torch.device) -> Any:
     file = io.BytesIO()
     torch.save(state, file)
     return load_onto(device, io.BytesIO(ranks.from_first(file.getvalue())))
+
+
+def load_into(method: Any, checkpoint: dict[str, Any]) -> None:
+    """The method has just been configured."""
+    state = without_references(checkpoint["method"], method.pretrained_models())
+    method.load_state_dict(unpack(state))
 
 
 class Snapshots:
@@ -65,7 +72,9 @@ class Snapshots:
             "generators": generators,
         }
         try:
-            self._files.save(pack(state | {"method": self._method.state_dict()}))
+            packed = pack(self._method.state_dict())
+            method = with_references(packed, self._method.pretrained_models())
+            self._files.save(pack(state) | {"method": method})
         except (TrainingDiverged, WriteFailed):
             raise
         except (TypeError, OSError, RuntimeError) as error:
@@ -82,7 +91,7 @@ class Snapshots:
         if state is None:
             warn(f"{self._directory} has no checkpoint yet, so the run starts from the beginning.")
             return
-        self._method.load_state_dict(unpack(state["method"]))
+        load_into(self._method, state)
         self._board.load_state_dict(state["scores"])
         self._source.load_state_dict(state.get("source", {}))
         self.step, self.log_rows = state["step"], state["log_rows"]
@@ -104,7 +113,7 @@ class Snapshots:
                 "untrained."
             )
         else:
-            self._method.load_state_dict(unpack(state["method"]))
+            load_into(self._method, state)
         self._method.training = False
 
     def restore_fit(self, gates: dict[str, Gate]) -> bool:

@@ -175,6 +175,10 @@ class TaskSource(ABC):
     def describe_tasks(self) -> list[dict[str, Any]]:
         """What sets each task apart, for the results."""
 
+    def statistics(self, count_cut: Callable[[list[str]], int | None]) -> dict[str, float]:
+        """Counts for the results. The argument is `Method.count_cut_texts`."""
+        return {}
+
     def deliver_to(self, device: torch.device) -> None:
         """Give batches on this device from now on, if that is quicker than moving them there."""
 

@@ -7,7 +7,8 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sequoia_like.methods.networks.layers import FlattenInputs, flat_size
+from sequoia_like.core.spaces import flat_size
+from sequoia_like.methods.networks.layers import FlattenInputs
 
 _TOKENS, _WIDTH, _HEADS = 2, 16, 2
 

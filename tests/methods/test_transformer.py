@@ -7,12 +7,16 @@ import pytest
 import timm
 import torch
 from timm.models import save_for_hf
+from timm.models.eva import Eva
 from timm.models.swin_transformer import SwinTransformer
+from timm.models.vision_transformer import ResPostBlock
 from torch import nn
+from torchvision.transforms import InterpolationMode, functional
 
 from sequoia_like import Config, UserError, load_method
+from sequoia_like.core.state import checksum
 from sequoia_like.methods import Bottleneck, LowRank, Prompts, make_method
-from sequoia_like.methods.encoders.transformer.anatomy import Unreachable
+from sequoia_like.methods.encoders.transformer.anatomy import Unreachable, find_anatomy
 from tests.support.data import images, tiny
 from tests.support.pairs import checkpoints
 from tests.support.spies import trained
@@ -259,3 +263,47 @@ def test_the_hash_is_of_the_weights_before_their_positions_are_resampled(tmp_pat
     )
     assert small.backbone.network.pos_embed.shape != large.backbone.network.pos_embed.shape
     assert torch.equal(small.backbone_hash, large.backbone_hash)
+
+
+@pytest.fixture
+def on_disk(tmp_path):
+    save_for_hf(timm.create_model("test_vit"), str(tmp_path / "vit"), safe_serialization=True)
+    return {"encoder": f"timm/local-dir:{tmp_path}/vit", "encoder_input_size": 16}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("ncm", {}), ("lwf", {"freeze_encoder": True, "max_steps": 2})]
+)
+def test_a_checkpoint_refers_to_a_frozen_pretrained_encoder(tmp_path, on_disk, name, options):
+    setting, run = tiny("incremental_sl", dataset=images(channels=3)), tmp_path / "run"
+    method = trained(setting, name, Config(output_dir=run), **on_disk, **options)
+    size = (tmp_path / "vit/model.safetensors").stat().st_size
+    assert checkpoints(run)[-1].stat().st_size < size / 10
+    assert checksum(load_method(run).state_dict()) == checksum(method.state_dict())
+
+    save_for_hf(timm.create_model("test_vit"), str(tmp_path / "vit"), safe_serialization=True)
+    with pytest.raises(UserError, match="frozen weights are not the ones"):
+        load_method(run)
+
+
+def test_the_crop_is_torchvisions_and_the_normalisation_can_be_left_out(on_disk):
+    setting, x = tiny("incremental_sl", dataset=images(channels=3)), pictures()
+    method = trained(setting, "ncm", **on_disk, encoder_crop=0.8, encoder_normalize=False)
+    theirs = functional.center_crop(functional.resize(x, 20, InterpolationMode.BICUBIC), 16)
+    close(method.encoder.network.prepared(x), theirs)
+
+
+def test_an_adapter_reads_the_stream_before_the_mlp_and_not_a_norm_within_or_after_it():
+    eva = Eva(8, 4, num_classes=0, embed_dim=WIDTH, depth=1, num_heads=HEADS, scale_mlp=True)
+    assert find_anatomy(eva, pictures()).sites[0]["mlp"].reads == "blocks.0.norm2"
+    with pytest.raises(UserError, match="mlp of the encoder's block 0 is no layer"):
+        opened(timm_vit(block_fn=ResPostBlock), pictures()).add_branch(0, "mlp", LowRank)
+
+
+def test_a_teachers_augmented_queries_are_not_cached():
+    def cached(epochs):
+        options = {"encoder": shallow, "augment": ["crop"], "max_epochs": epochs}
+        method = trained(tiny("incremental_sl", dataset=images(channels=3)), "l2p+lwf", **options)
+        return method.model.encoder._frozen._store._database.execute("SELECT key FROM features")
+
+    assert {*cached(1)} == {*cached(2)} != set()

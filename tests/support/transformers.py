@@ -1,5 +1,6 @@
 """Tiny transformers of timm and of Hugging Face, with random weights, for 3×8×8 images."""
 
+import numpy as np
 import torch
 from gymnasium.spaces import Box
 from torch import nn
@@ -65,6 +66,43 @@ def hf_bert():
     return FirstToken(BertModel(BertConfig(vocab_size=20, intermediate_size=24, **_SIZES)))
 
 
+WORDS = [f"w{number}" for number in range(12)]
+
+
+def sentences(classes=4, each=12, seed=0):
+    """Of 2 to 7 words, with its class's own word in every other place."""
+    rng, labels = np.random.default_rng(seed), np.repeat(np.arange(classes), each).tolist()
+    fillers = (rng.choice(WORDS[classes:], rng.integers(1, 4)) for _ in labels)
+    pairs = zip(labels, fillers, strict=True)
+    return [" ".join(f"{WORDS[y]} {word}" for word in words) for y, words in pairs], labels
+
+
+def saved_text_model(folder, kind="Bert", seed=0):
+    """A tiny model with a tokeniser of whole words, as the option `encoder` names it."""
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+    vocabulary = {word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *WORDS])}
+    backend, special = Tokenizer(models.WordLevel(vocabulary, "[UNK]")), {"unk_token": "[UNK]"}
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    if kind == "Bert":
+        marks = [("[CLS]", 2), ("[SEP]", 3)]
+        backend.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", None, marks)
+        special |= {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+    sizes = {
+        "Bert": _SIZES | {"intermediate_size": 24, "max_position_embeddings": 16},
+        "GPT2": {"n_embd": WIDTH, "n_layer": DEPTH, "n_head": HEADS, "initializer_range": 0.3},
+        "T5": {"d_model": WIDTH, "d_kv": 8, "d_ff": 24, "num_layers": DEPTH, "num_heads": HEADS},
+    }[kind]
+    config = getattr(transformers, f"{kind}Config")(vocab_size=len(vocabulary), **sizes)
+    torch.manual_seed(seed)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special).save_pretrained(
+        folder
+    )
+    return f"hf/{folder}"
+
+
 def pictures(count=3):
     return torch.rand(count, 3, 8, 8)
 
@@ -76,4 +114,4 @@ def texts():
 
 
 def opened(network, example):
-    return Transformer(CachedEncoder(network, None), example, is_augmented=False).eval()
+    return Transformer(CachedEncoder(network, None), example).eval()

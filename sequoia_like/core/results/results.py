@@ -75,6 +75,8 @@ class Results:
     resumed_at: list[dict[str, Any]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     statistics: dict[str, float] = field(default_factory=dict)
+    # From the name of each pretrained model to the SHA-256 hash of its weights, as loaded.
+    pretrained: dict[str, str] = field(default_factory=dict)
     # The effective options, in the form of a config file.
     config: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)

@@ -22,6 +22,7 @@ class Scores(Protocol):
     row_steps: list[int]
     curve: list[CurvePoint]
     seconds: dict[str, float]
+    statistics: dict[str, float]
 
     @property
     def objective(self) -> float: ...

@@ -49,4 +49,8 @@ def results_tables(results: Scores) -> list[RenderableType]:
     shown = {key: format_score(value, name) for key, value in metrics.items() if value is not None}
     rows = [[key, text] for key, text in shown.items() if shown.get(_TWINS.get(key, "")) != text]
     rows += [[f"{key} seconds", f"{value:.1f}"] for key, value in results.seconds.items()]
-    return [*parts, table(["metric", "value"], rows, numeric=True)]
+    parts.append(table(["metric", "value"], rows, numeric=True))
+    for limit in ("max_text_bytes", "max_tokens"):
+        if count := results.statistics.get(f"texts_over_{limit}"):
+            parts.append(f"{count:d} of {results.statistics['texts']:d} texts were cut at {limit}.")
+    return parts

@@ -27,5 +27,7 @@ def why_taken_for(dataset: str, results: Results) -> str | None:
         return None
     if labels <= {*_CLASSES.get(dataset, "").split()}:
         return "the names of its classes"
-    name = re.sub("[^a-z0-9]", "", Path(str(results.config.get("dataset"))).stem.lower())
-    return "its name" if name == dataset and all(map(str.isdigit, labels)) else None
+    given = Path(str(results.config.get("dataset"))).stem
+    name, wanted = (re.sub("[^a-z0-9]", "", each.lower()) for each in (given, dataset))
+    has_other_classes = dataset in _CLASSES and not all(map(str.isdigit, labels))
+    return "its name" if name == wanted and not has_other_classes else None

@@ -214,8 +214,10 @@ class BaselineMethod(DrivenMethod):
             unused["updates_per_batch"] = f"with {self.head_class.__name__}, which sets its own"
         if self.fixed_head is not None:
             unused["output_head"] = f"in {type(self).name}, whose head is fixed"
-        unused |= unused_encoder_options(self.hparams, self._why_no_cache(setting))
-        unused |= unused_speed_options(self.hparams, setting.device)
+        unused |= unused_encoder_options(
+            self.hparams, setting.observation_space, self._why_no_cache(setting)
+        )
+        unused |= unused_speed_options(self.hparams, setting)
         if self.hparams.cuda_graphs and "feature_cache" not in unused:
             unused["cuda_graphs"] = "with a frozen encoder whose features are cached"
         if self.hparams.encoder != "mlp":

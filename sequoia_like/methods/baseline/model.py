@@ -1,6 +1,7 @@
 """The baseline's network."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -173,6 +174,12 @@ class BaselineModel(Learner):
         tasks = None if self.heads[0].spec.boundaries_told else rows.observations.task_labels
         if self.task_inference is not None and tasks is not None:
             self.task_inference.last.copy_(tasks[-1])
+
+    def around_step(self) -> AbstractContextManager[None]:
+        head = self.heads[0]
+        if isinstance(head, ClassificationHead) and head.masks_by_task:
+            return head.sparing_other_classes()
+        return super().around_step()
 
     def after_learning(self, rows: Rows) -> None:
         # Not sooner, so that a rollout is learned from with the statistics that it was played with.

@@ -1,7 +1,7 @@
 """What the closed-form learners share: one pass that adds up sums, and a linear predictor."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,6 +16,7 @@ from sequoia_like.core.devices import moved_to
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import NotApplicable, TrainingDiverged
 from sequoia_like.core.method import Method
+from sequoia_like.core.pretrained import Pretrained
 from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import derive_seed, seeded_globals
 from sequoia_like.core.state import Stateful
@@ -27,6 +28,7 @@ from sequoia_like.methods.closed_form.adaptation import (
 )
 from sequoia_like.methods.data.rows import Rows
 from sequoia_like.methods.encoders.frozen import CachedEncoder
+from sequoia_like.methods.encoders.inventory import count_cut_by, pretrained_in
 from sequoia_like.methods.encoders.making import (
     EncoderOptions,
     freeze,
@@ -49,8 +51,8 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
 
     @dataclass
     class HParams(AdaptationOptions, ArithmeticOptions, EncoderOptions):
-        # The encoder (backbone), which is always frozen: flatten for the raw inputs, timm/NAME, or
-        # any other encoder.
+        # The encoder (backbone), which is always frozen: flatten for the raw inputs, timm/NAME,
+        # hf/NAME, or any other encoder.
         encoder: str | Callable[..., Any] = "flatten"
 
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete,)
@@ -90,9 +92,9 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         self.setting = setting
         with self.settling_options():
             asked = self.checked_hparams(self.given)
-            self._unused = unused_encoder_options(asked, None)
+            self._unused = unused_encoder_options(asked, setting.observation_space, None)
             self._unused |= unused_adaptation_options(asked) | self.unused_options(asked)
-            self._unused |= unused_speed_options(asked, setting.device)
+            self._unused |= unused_speed_options(asked, setting)
             self.hparams = self.checked_hparams(self.without_unused(self._unused))
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
             encoder = make_encoder(self.hparams, setting.observation_space)
@@ -129,6 +131,12 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(moved_to(self.setting.device, state))
         self._solution = None
+
+    def pretrained_models(self) -> list[Pretrained]:
+        return pretrained_in(self.encoder)
+
+    def count_cut_texts(self, texts: Sequence[str]) -> int | None:
+        return count_cut_by(self.encoder, texts)
 
     def _features(self, observations: Observations) -> Tensor:
         with timed("forward"), torch.no_grad(), self._runner.arithmetic():

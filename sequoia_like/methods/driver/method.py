@@ -20,6 +20,7 @@ from sequoia_like.core.errors import NoEffect, NotApplicable, TrainingDiverged, 
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.method import Method
 from sequoia_like.core.metrics import GradientUsageMetric
+from sequoia_like.core.pretrained import Pretrained
 from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generator
 from sequoia_like.core.state import Stateful
@@ -54,6 +55,7 @@ from sequoia_like.methods.driver.validation import (
     validate_supervised,
 )
 from sequoia_like.methods.encoders.frozen import CachedEncoder
+from sequoia_like.methods.encoders.inventory import count_cut_by, pretrained_in
 from sequoia_like.methods.encoders.transformer.adapted import Transformer
 from sequoia_like.methods.networks.learner import Learner
 from sequoia_like.methods.networks.modes import evaluating
@@ -448,6 +450,12 @@ class DrivenMethod(Method, Stateful):
             "buffer_bytes": 0,
             **totals,
         }
+
+    def pretrained_models(self) -> list[Pretrained]:
+        return pretrained_in(self.model)
+
+    def count_cut_texts(self, texts: Sequence[str]) -> int | None:
+        return count_cut_by(self.model, texts)
 
     def effective_options(self) -> dict[str, Any]:
         strategies = {strategy.name: strategy.effective_options() for strategy in self.strategies}

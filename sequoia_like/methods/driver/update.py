@@ -209,7 +209,7 @@ class Updater(Stateful):
                 loss.backward()
 
     def _step_optimiser(self) -> None:
-        with timed("optimiser"):
+        with timed("optimiser"), self.learner.around_step():
             if self.goes_through_lightning:
                 self.learner.optimizers().step()  # type: ignore[union-attr]
             else:

@@ -9,9 +9,10 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.spaces import flat_size
 from sequoia_like.methods.encoders.layout import channels_last
 from sequoia_like.methods.encoders.resnet32 import resnet32_for
-from sequoia_like.methods.networks.layers import FlattenInputs, dense_layers, flat_size
+from sequoia_like.methods.networks.layers import FlattenInputs, dense_layers
 from sequoia_like.methods.networks.torch_internals import Chain
 
 # Up to this side, a ResNet keeps the full resolution in its first layers, as is usual for CIFAR.

@@ -1,10 +1,8 @@
 """An encoder that does not train, and the cache of its features."""
 
-import hashlib
 import sqlite3
 import warnings
 import weakref
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,13 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sequoia_like.core.batch import Inputs
+from sequoia_like.core.batch import Inputs, Observations, map_tensors, tensors_of
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.pretrained import digest
 from sequoia_like.methods.networks.runner import EncoderRunner
 from sequoia_like.methods.networks.torch_internals import all_modules, hooks_of
 
 # Rows are encoded so many at a time, with padding. The last bits of a result can depend on the
-# batch's size, and a feature must not depend on which batch first brought its row.
+# batch's size, and a feature must not depend on which batch first brought its row. A text's still
+# do depend on the length of the longest text beside it.
 _CHUNK, _CHUNK_ON_GPU = 16, 64
 
 
@@ -37,13 +37,6 @@ class FrozenEncoder(nn.Module):
 
     def forward(self, x: Inputs) -> Tensor:
         return self._runner(self.network, x).flatten(1)
-
-
-def digest(tensors: Iterable[Tensor], key: bytes = b"") -> bytes:
-    total = hashlib.sha256(key)
-    for tensor in tensors:
-        total.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
-    return total.digest()
 
 
 class FeatureStore:
@@ -73,6 +66,15 @@ class FeatureStore:
             self._database.executemany(
                 "INSERT OR IGNORE INTO features VALUES (?, ?)", values.items()
             )
+
+
+def _fixed_inputs(like: Tensor) -> Tensor:
+    values = torch.rand(like.shape[1:], generator=torch.Generator().manual_seed(0))
+    if like.is_floating_point():
+        return torch.stack([values, 20 * values - 10]).to(like)
+    # Printable text, or ids and masks that any model takes.
+    whole = 32 + 95 * values if like.dtype == torch.uint8 else 2 * values
+    return torch.stack([whole, whole.flip(0)]).to(like)
 
 
 class CachedEncoder(FrozenEncoder):
@@ -111,33 +113,40 @@ class CachedEncoder(FrozenEncoder):
         is_learning = any(m.training for m in modules) or any(t.requires_grad for t in tensors)
         return not is_learning and self._make_up(modules) == self._as_built
 
-    def _encode(self, x: Tensor) -> Tensor:
-        size = _CHUNK if x.is_cpu else _CHUNK_ON_GPU
-        padded = torch.cat([x, x.new_zeros(-len(x) % size, *x.shape[1:])])
-        with torch.no_grad(), torch.autocast(x.device.type, enabled=False), self._runner.as_usual():
-            features = [self._runner(self.network, part).flatten(1) for part in padded.split(size)]
-        return torch.cat(features)[: len(x)].float()
+    def _encode(self, x: Inputs) -> Tensor:
+        first = next(tensors_of(x))
+        size = _CHUNK if first.is_cpu else _CHUNK_ON_GPU
+        rows = torch.arange(len(first) + -len(first) % size).clamp(max=len(first) - 1)
+        chunks = (Observations(x).take(part).x for part in rows.split(size))
+        with (
+            torch.no_grad(),
+            torch.autocast(first.device.type, enabled=False),
+            self._runner.as_usual(),
+        ):
+            features = [self._runner(self.network, chunk).flatten(1) for chunk in chunks]
+        return torch.cat(features)[: len(first)].float()
 
-    def _identify(self, x: Tensor) -> bytes:
+    def _identify(self, x: Inputs) -> bytes:
         """Outputs on fixed inputs cover what weights do not: the code, and the arithmetic."""
-        pixels = torch.rand(x.shape[1:], generator=torch.Generator().manual_seed(0)).to(x)
         with warnings.catch_warnings(action="ignore"):
-            outputs = self._encode(torch.stack([pixels, 20 * pixels - 10]))
+            outputs = self._encode(map_tensors(_fixed_inputs, x))
         tensors = [*self.network.parameters(), *self.network.buffers(), outputs]
-        return digest(tensors, repr(x.shape[1:]).encode())
+        return digest(tensors, repr(map_tensors(lambda part: part.shape[1:], x)).encode())
 
     def _settings(self) -> bytes:
         """The modules' plain attributes, such as a scale or a switch."""
         values = (value for m in all_modules([self.network]) for value in vars(m).values())
         return repr([value for value in values if isinstance(value, int | float | str)]).encode()
 
-    def _identity(self, x: Tensor, tensors: list[Tensor]) -> bytes:
+    def _identity(self, x: Inputs, tensors: list[Tensor]) -> bytes:
         if (
             self._is_guarded
             or not self._sums
             or list(map(id, tensors)) != list(map(id, self._tensors))
         ):
-            sums = torch.stack([tensor.sum().float() for tensor in (x[:0], *tensors)])
+            sums = torch.stack(
+                [tensor.sum().float() for tensor in (next(tensors_of(x))[:0], *tensors)]
+            )
             self._tensors, self._sums = tensors, digest([sums], self._settings())
         if self._sums not in self._identities:
             self._identities[self._sums] = self._identify(x)
@@ -145,14 +154,15 @@ class CachedEncoder(FrozenEncoder):
 
     def forward(self, x: Any) -> Tensor:
         tensors = [*self.network.parameters(), *self.network.buffers()]
-        if not self._is_fixed([x, *tensors]):
+        if not self._is_fixed([*tensors_of(x), *tensors]):
             return super().forward(x)
         identity = self._identity(x, tensors)
-        keys = [digest([row], identity) for row in x.cpu()]
+        parts = [part.cpu() for part in tensors_of(x)]
+        keys = [digest(row, identity) for row in zip(*parts, strict=True)]
         values = {key: self._store.get(key) for key in keys}
         if missing := {key: row for row, key in enumerate(keys) if values[key] is None}:
-            features = self._encode(x[list(missing.values())]).cpu().numpy()
+            features = self._encode(Observations(x)[list(missing.values())].x).cpu().numpy()
             self._store.put(new := dict(zip(missing, map(bytes, features), strict=True)))
             values |= new
         rows = [np.frombuffer(values[key] or b"", np.float32) for key in keys]
-        return torch.from_numpy(np.stack(rows)).to(x.device)
+        return torch.from_numpy(np.stack(rows)).to(next(tensors_of(x)).device)

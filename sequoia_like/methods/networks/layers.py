@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from gymnasium.spaces import Dict, Space
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -26,7 +25,8 @@ class FlattenInputs(nn.Module):
 
     def forward(self, x: Inputs) -> Tensor:
         if isinstance(x, dict):
-            return torch.cat([x[key].reshape(len(x[key]), -1) for key in sorted(x)], 1)
+            joined = torch.cat([x[key].reshape(len(x[key]), -1) for key in sorted(x)], 1)
+            return joined if joined.is_floating_point() else joined.float()
         return x.flatten(1) if x.ndim > 1 else x[:, None]
 
 
@@ -43,11 +43,6 @@ class CosineLayer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.scale * self.cosines(x)
-
-
-def flat_size(space: Space[object]) -> int:
-    parts = space.spaces.values() if isinstance(space, Dict) else [space]
-    return sum(math.prod(part.shape or ()) for part in parts)
 
 
 def dense_layers(sizes: Sequence[int], activation: str) -> list[nn.Module]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -150,6 +150,10 @@ class Learner(LightningModule, ABC):
     def normalised(self, observations: Observations) -> Observations:
         """What the encoder and the heads are given. Rows and forward passes stay raw."""
         return observations
+
+    def around_step(self) -> AbstractContextManager[None]:
+        """The optimiser steps within this."""
+        return nullcontext()
 
     def after_learning(self, rows: Rows) -> None:
         """See the incoming rows when all updates on them have been made."""

@@ -108,7 +108,8 @@ def in_batches(
     """`function` on any number of rows, in evaluation mode and without a graph."""
     inputs = list(tensors_of(observations.x))
     values = sum(x[:1].numel() for x in inputs)
-    size = min(_BATCH_SIZE, evaluation_batch_size(values, inputs[0].device))
+    are_tokens = any(x.ndim == 2 and not x.is_floating_point() for x in inputs)
+    size = min(_BATCH_SIZE, evaluation_batch_size(values, inputs[0].device, are_tokens))
     starts = range(0, observations.batch_size, size)
     with evaluating(network), torch.no_grad():
         parts = [function(observations[start : start + size]) for start in starts]

@@ -64,6 +64,7 @@ class EncoderRunner:
         self._is_plain = self._is_always_plain = not (precision in _HALVES or compile or graphs)
         # Whether the loss of the passes now being made will be scaled, as float16 needs.
         self.is_loss_scaled = False
+        self.is_updating = False
         # Within an update, how often each kind of pass has been made.
         self._passes: Counter[Any] | None = None
 
@@ -90,18 +91,17 @@ class EncoderRunner:
         """For features that are cached, and so must not depend on who first asked for them."""
         return self._without_graphs(self._is_always_plain)
 
-    def updating(self) -> AbstractContextManager[None]:
-        """Around one update. Only its passes get graphs."""
-        return nullcontext() if self.graphs is None else self._counting_passes(self.graphs)
-
     @contextmanager
-    def _counting_passes(self, graphs: Graphs) -> Iterator[None]:
-        graphs.next_update()
-        self._passes = Counter()
+    def updating(self) -> Iterator[None]:
+        """Around one update. Only its passes get graphs."""
+        self.is_updating = True
+        if self.graphs is not None:
+            self.graphs.next_update()
+            self._passes = Counter()
         try:
             yield
         finally:
-            self._passes = None
+            self.is_updating, self._passes = False, None
 
     @property
     def _half(self) -> torch.dtype | None:

@@ -107,7 +107,11 @@ class Strategy(Configurable, Stateful):
                 value.expect(setting.normalisation)
 
     def require_trainable_encoder(self) -> None:
-        if not any(parameter.requires_grad for parameter in self.learner.encoder.parameters()):
+        encoder = self.learner.encoder
+        # What a strategy has added to a transformer may get its weights with the first task.
+        if not (
+            isinstance(encoder, Transformer) or any(p.requires_grad for p in encoder.parameters())
+        ):
             raise UserError(f"{self.name} has no effect: the encoder has no weights to train.")
 
     def open_transformer(self) -> Transformer:

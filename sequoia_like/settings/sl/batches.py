@@ -1,7 +1,7 @@
 """Making batches of a data set: on the CPU or, for a method that takes them there, on a GPU."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -9,13 +9,13 @@ from torch import Tensor
 from sequoia_like.core.batch import Observations, Rewards
 from sequoia_like.core.normalisation import MADE_OF_BYTES, pixels_of
 from sequoia_like.core.transfers import HOST_COPIES, on_host, to_device
-from sequoia_like.settings.sl.data import LazyInputs, read_batches
+from sequoia_like.settings.sl.data import CPU, LazyInputs, read_batches
+from sequoia_like.settings.sl.fields import Fields
 from sequoia_like.settings.sl.shifts import Rotate
 from sequoia_like.settings.sl.stream import Picks
 from sequoia_like.settings.sl.transforms import Transform, transformed
 
 Labelled = tuple[Observations, Rewards]
-_CPU = torch.device("cpu")
 # Of a GPU's free memory. The rest is for the network, its activations and the replay buffers.
 _MOST_FOR_DATA = 0.25
 
@@ -48,14 +48,19 @@ class Batches:
     has_users_transforms: bool = False
     # Whether bytes that have been through all of that are normalised. None if they are lost.
     bytes_are_normalised: bool | None = None
-    device: torch.device = _CPU
+    fields: Fields | None = None
+    device: torch.device = CPU
     _resident: dict[str, Tensor | None] = field(default_factory=dict)
 
     def __call__(self, part: str, picks: Picks, batch_size: int) -> Iterator[Labelled]:
         samples, tasks = (torch.tensor(column) for column in picks.T)
         if self.device.type != "cpu":
-            return self._on_device(part, samples, tasks, batch_size)
-        return self._on_cpu(part, samples.split(batch_size), tasks.split(batch_size))
+            batches = self._on_device(part, samples, tasks, batch_size)
+        else:
+            batches = self._on_cpu(part, samples.split(batch_size), tasks.split(batch_size))
+        if (fields := self.fields) is None:
+            return batches
+        return ((replace(seen, x=fields.apart(seen.x)), y) for seen, y in batches)
 
     def _prepared(self, x: Tensor, tasks: Tensor) -> Tensor:
         if self.pixel_max is not None:

@@ -10,7 +10,10 @@ import torch
 from torch import Tensor
 
 from sequoia_like.core.errors import UserError
+from sequoia_like.settings.sl.fields import Fields
+from sequoia_like.settings.sl.texts import Texts
 
+CPU = torch.device("cpu")
 _CHANNEL_COUNTS = (1, 3, 4)
 _BLOCK_BYTES = 2**22
 
@@ -125,6 +128,8 @@ class LabelledData:
     owns_inputs: bool = False
     # The tasks' names in their order, where the user gave one.
     task_order: list[str] | None = None
+    # How a row of inputs becomes a dict, if it does.
+    fields: Fields | None = None
 
     @classmethod
     def from_arrays(
@@ -140,6 +145,8 @@ class LabelledData:
         train, test = self.train, self.test
         if test is None:
             return
+        if isinstance(test.x, Texts) != self.is_text:
+            raise UserError("Only one of x_train and x_test holds text.")
         if train.x.shape[1:] != test.x.shape[1:] or train.x.dtype != test.x.dtype:
             raise UserError(
                 f"x_train has {train.x.dtype} samples of shape {tuple(train.x.shape[1:])}, "
@@ -154,6 +161,10 @@ class LabelledData:
             raise UserError(
                 f"y_train has {train.y.shape[1]} columns, but y_test has {test.y.shape[1]}."
             )
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.train.x, Texts)
 
     @property
     def is_regression(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,22 +14,25 @@ from sequoia_like.core.errors import UserError, suggest
 from sequoia_like.core.user_code import call_factory, look_up
 from sequoia_like.settings.sl.data import LabelledData, Part
 from sequoia_like.settings.sl.domains import join_domains
+from sequoia_like.settings.sl.fields import EXACT_IN_FLOAT32
 from sequoia_like.settings.sl.held_out import with_checked_tasks, with_test_split, with_test_tasks
-from sequoia_like.settings.sl.options import TABLE_OPTIONS, SLOptions
+from sequoia_like.settings.sl.options import JSON_SUFFIXES, TABLE_OPTIONS, SLOptions
 from sequoia_like.settings.sl.readers import from_continuum
 from sequoia_like.settings.sl.readers.folders import image_folders, visible
 from sequoia_like.settings.sl.readers.idx import load_idx_folder
+from sequoia_like.settings.sl.readers.items import holds_records, load_items, splits_of
 from sequoia_like.settings.sl.readers.named import NAMED
 from sequoia_like.settings.sl.readers.npz import load_npz
 from sequoia_like.settings.sl.readers.samples import load_samples
+from sequoia_like.settings.sl.texts import Texts
 
-_EXACT_IN_FLOAT32 = 2**24
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES)
 # Options that only some data has a use for, and which data that is.
 _ONLY_FOR = {
     **dict.fromkeys(TABLE_OPTIONS, "a table"),
     **dict.fromkeys(("test_fraction", "split_seed"), "data without a test split or test_tasks"),
     "encoding": "a table in a text file",
+    "max_text_bytes": "text",
     "image_size": "image files, or domains of images",
     "folder_layout": "an image folder",
     **dict.fromkeys(("num_workers", "skip_broken_images"), "image files or a Dataset"),
@@ -58,9 +61,10 @@ def load_dataset(setting: SLOptions, data_dir: Path) -> LabelledData:
         data = join_domains(dict(domains), setting)
     else:
         data = read(setting.dataset)
+    used = (*data.options_used, *(["max_text_bytes"] if data.is_text else []))
     for option, kind in _ONLY_FOR.items():
         value = getattr(setting, option)
-        if value not in (None, ()) and value is not False and option not in data.options_used:
+        if value not in (None, ()) and value is not False and option not in used:
             raise UserError(f"{option} has no effect on this dataset: it is for {kind}.")
     return (with_test_tasks if setting.test_tasks else with_checked_tasks)(data, setting)
 
@@ -83,7 +87,7 @@ def _with_target_type(data: LabelledData, wanted: str | None) -> LabelledData:
         if wanted == "regression" and part.y.dtype.kind in "biu":
             return replace(part, y=part.y.astype(np.float32)[:, None])
         if wanted == "classification" and part.y.shape[1] == 1 and (part.y % 1 == 0).all():
-            if np.abs(part.y).max() >= _EXACT_IN_FLOAT32:
+            if np.abs(part.y).max() >= EXACT_IN_FLOAT32:
                 raise UserError(
                     "Classes as large as these cannot be told apart as floats. Give them as "
                     "integers or text."
@@ -96,6 +100,19 @@ def _with_target_type(data: LabelledData, wanted: str | None) -> LabelledData:
     return replace(
         data, train=converted(data.train), test=None if data.test is None else converted(data.test)
     )
+
+
+def _are_texts(x: Any) -> bool:
+    """Numbers in quotes are numbers."""
+    is_column = isinstance(x, Sequence) or getattr(x, "ndim", None) == 1
+    if not is_column or isinstance(x, str) or not isinstance(next(iter(x), None), str):
+        return False
+    try:
+        for value in x:
+            float(value)
+    except (TypeError, ValueError):
+        return True
+    return False
 
 
 def _read(dataset: Any, setting: SLOptions, data_dir: Path) -> LabelledData:
@@ -118,13 +135,19 @@ def _read(dataset: Any, setting: SLOptions, data_dir: Path) -> LabelledData:
             )
     if callable(dataset):
         dataset = call_factory("dataset", dataset)
-    given = list(dataset) if isinstance(dataset, tuple | list) else [dataset]
+    if isinstance(dataset, Mapping):
+        dataset = splits_of(dataset)
+    is_several = isinstance(dataset, tuple | list) and not holds_records(dataset)
+    given = list(dataset) if is_several else [dataset]
     given = [
         from_continuum.as_torch_dataset(item) if from_continuum.is_continuum(item) else item
         for item in given
     ]
-    if len(given) in (1, 2) and all(isinstance(item, Dataset) for item in given):
-        return load_samples(given, setting)
+    if len(given) in (1, 2) and all(isinstance(x, Dataset) or holds_records(x) for x in given):
+        return load_items(given, setting)
+    for place in (0, 2) if len(given) == 4 else (0,):
+        if given and _are_texts(given[place]):
+            given[place] = Texts.checked("x", given[place], setting.max_text_bytes)
     if len(given) == 4:
         return LabelledData.from_arrays(*given)
     if len(given) in (2, 3):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from sequoia_like.settings.sl.data import (
     read_batches,
 )
 from sequoia_like.settings.sl.options import SLOptions
+from sequoia_like.settings.sl.texts import Texts
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,8 @@ def _check_alike(domains: Mapping[str, LabelledData], setting: SLOptions) -> Non
                 f"The domains {first_name} and {name} have different kinds of targets. Give all "
                 "of them classes, or as many floats."
             )
+        if (data.is_text, data.fields) != (first.is_text, first.fields):
+            raise UserError(f"The domains {first_name} and {name} have different kinds of inputs.")
         if data.features != first.features:
             raise UserError(
                 f"The domains {first_name} and {name} differ in their columns or categories. Join "
@@ -166,10 +169,14 @@ def join_domains(domains: Mapping[str, LabelledData], setting: SLOptions) -> Lab
         counts = [len(part.y) for part in side]
         owners = np.repeat(np.arange(len(side)), counts)
         places = np.stack([owners, np.concatenate([np.arange(n) for n in counts])], 1)
-        x = _JoinedInputs([part.x for part in side], formats, common, places)
+        x: Any = _JoinedInputs([part.x for part in side], formats, common, places)
+        if data[0].is_text:
+            x = Texts(np.concatenate([own.strings for own in x.inputs]), common.shape[0])
+        # A table is scaled in memory.
+        elif fits or data[0].features is not None:
+            x = x.in_memory()
         return Part(
-            # A table is scaled in memory.
-            x.in_memory() if fits or data[0].features is not None else x,
+            x,
             # Numbers among text become text, so that 3 and "3" are one class.
             np.concatenate([part.y for part in side]),
             np.array(list(domains))[owners],
@@ -184,4 +191,5 @@ def join_domains(domains: Mapping[str, LabelledData], setting: SLOptions) -> Lab
         options_used=(*used, *(["image_size"] if len(common.shape) == 3 else [])),
         owns_inputs=True,
         task_order=list(domains),
+        fields=data[0].fields,
     )

@@ -17,10 +17,12 @@ from sequoia_like.core.options import (
 from sequoia_like.settings.definition import Definition
 
 BLURRY_OPTIONS = ("disjoint_share", "blurry_share", "blurry_sizes")
-TABLE_OPTIONS = ("target", "task_column", "ignore_columns", "categorical_columns")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TABLE_OPTIONS = ("target", "task_column", "ignore_columns", "categorical_columns", "text_column")
 ImageSize = Annotated[
     tuple[Count, ...], Check(lambda sides: len(sides) in (1, 2), "a side, or a height and a width")
 ]
+TextBytes = Annotated[int, Check(lambda value: value >= 8, "a whole number, 8 or more")]
 ProperShare = Annotated[float, Check(lambda value: 0 < value < 1, "above 0 and below 1")]
 
 
@@ -112,6 +114,11 @@ class SLOptions(Definition):
     # For tabular data, the column that gives each sample's task. Tasks come in sorted order,
     # and dates in order of time.
     task_column: str | None = None
+    # For tabular data, the column of text to learn from. The other columns are then no inputs.
+    text_column: str | None = None
+    # For text, the number of bytes in UTF-8 at which each text is cut. A stored sample takes that
+    # many. Unset: 4096.
+    max_text_bytes: TextBytes | None = None
     # For tabular data, the columns to leave out.
     ignore_columns: tuple[str, ...] = ()
     # For tabular data, the columns to read as categorical although they look like numbers.
@@ -142,6 +149,8 @@ class SLOptions(Definition):
 
     when_absent = {
         "encoding": None,
+        "text_column": None,
+        "max_text_bytes": None,
         "folder_layout": None,
         "skip_broken_images": False,
         "class_order_seed": None,

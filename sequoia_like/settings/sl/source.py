@@ -1,6 +1,7 @@
 """The tasks of a supervised run."""
 
-import math
+from collections import Counter
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,17 +15,19 @@ from sequoia_like.core.config import Config
 from sequoia_like.core.errors import ProtocolError, UserError, warn
 from sequoia_like.core.normalisation import Normalisation
 from sequoia_like.core.seeding import derive_seed, numpy_generator
+from sequoia_like.core.spaces import flat_size
+from sequoia_like.core.text import rows_of_texts, text_space, texts_of
 from sequoia_like.runs.runtime import resolve_device
 from sequoia_like.settings.sl import splits
 from sequoia_like.settings.sl.batches import Batches
-from sequoia_like.settings.sl.data import checksum_of
+from sequoia_like.settings.sl.data import LabelledData, blocks, checksum_of
 from sequoia_like.settings.sl.datasets import dataset_path, load_dataset
 from sequoia_like.settings.sl.division import Division
 from sequoia_like.settings.sl.options import SLOptions
 from sequoia_like.settings.sl.scaling import scale_features
 from sequoia_like.settings.sl.scoring import ScoredSamples
 from sequoia_like.settings.sl.selection import select
-from sequoia_like.settings.sl.shifts import INPUT_SHIFTS
+from sequoia_like.settings.sl.shifts import INPUT_SHIFTS, Permute, Rotate
 from sequoia_like.settings.sl.stream import (
     Picks,
     ShuffledStream,
@@ -32,12 +35,15 @@ from sequoia_like.settings.sl.stream import (
     drifting,
     switching,
 )
+from sequoia_like.settings.sl.texts import Texts
 from sequoia_like.settings.sl.transforms import checked_transforms, transformed, with_normalisation
 from sequoia_like.settings.source import Answers, Evaluation, Moment, Predictor, Stream, TaskSource
 
 
 class SupervisedSource(TaskSource):
     """Holds the data once. A task is a list of samples; a shift is applied as they are batched."""
+
+    _shift: Permute | Rotate | None = None
 
     def __init__(self, setting: SLOptions, config: Config) -> None:
         self._setting, self._seed = setting, config.seed
@@ -58,6 +64,7 @@ class SupervisedSource(TaskSource):
             if setting.domains
             else dataset_path(setting.dataset) or setting.dataset,
             "domains": [dataset_path(domain) or domain for domain in setting.domains],
+            **({"max_text_bytes": data.train.x.shape[1]} if data.is_text else {}),
             **({} if division.blur is None else division.blur.options),
             **(
                 {"imbalance_order": setting.imbalance_order or "ordered"}
@@ -71,9 +78,14 @@ class SupervisedSource(TaskSource):
         if data.features is not None:
             self._parts, self.features = scale_features(self._parts, data.features, known)
         self._set_up_targets(known)
-        self._set_up_inputs()
+        if data.is_text or data.fields is not None:
+            self._set_up_inputs_as_they_are(data)
+        else:
+            self._set_up_inputs()
         self._eval_batch_size = config.eval_batch_size or evaluation_batch_size(
-            math.prod(self.observation_space.shape or ()), resolve_device(config.device)
+            flat_size(self.observation_space),
+            resolve_device(config.device),
+            are_tokens=data.is_text or (data.fields is not None and bool(data.fields.whole)),
         )
         samples = sum(len(self._of_visit(self._train, visit)) for visit in self.visits)
         self.budget = (
@@ -103,6 +115,22 @@ class SupervisedSource(TaskSource):
 
     def _classes_in(self, picks: Picks) -> np.ndarray:
         return self._division.classes["train"][picks[:, 0]]
+
+    def _set_up_inputs_as_they_are(self, data: LabelledData) -> None:
+        kind = "text" if data.fields is None else "inputs that are dicts"
+        if self._division.shift in INPUT_SHIFTS:
+            raise UserError(
+                f"shift {self._division.shift} does not apply to {kind}. The tasks must come from "
+                "the classes, from task_column or from domains."
+            )
+        for option in ("transforms", "normalize"):
+            if getattr(self._setting, option):
+                raise UserError(f"{option} does not apply to {kind}.")
+        inputs = {name: part.x for name, part in self._parts.items()}
+        self._fetch = Batches(inputs, self._y, None, fields=data.fields)
+        self.observation_space = (
+            text_space(data.train.x.shape[1]) if data.fields is None else data.fields.space()
+        )
 
     def _set_up_inputs(self) -> None:
         def example() -> Tensor:
@@ -248,6 +276,16 @@ class SupervisedSource(TaskSource):
             | ({} if self._shift is None else self._shift.describe(task))
             for task in range(self.nb_tasks)
         ]
+
+    def statistics(self, count_cut: Callable[[list[str]], int | None]) -> dict[str, float]:
+        counts = Counter[str]()
+        for x in (self._parts[name].x for name in {"train", self._scored_part}):
+            if isinstance(x, Texts):
+                counts.update(texts=len(x), texts_over_max_text_bytes=x.count_cut())
+                for rows in blocks(len(x), x.width):
+                    cut = count_cut(texts_of(rows_of_texts(x.strings[rows].tolist(), x.width)))
+                    counts.update({} if cut is None else {"texts_over_max_tokens": cut})
+        return dict(counts)
 
     def checksum(self) -> int:
         # A run that met these tasks in the order of their names must not be continued or pooled.

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 
 from sequoia_like import Config, Observations, Rewards, UserError
-from sequoia_like.methods import Rows, Step
+from sequoia_like.methods import Rows, Step, Strategy, make_method
 from sequoia_like.methods.registry import STRATEGIES
 from sequoia_like.methods.strategies.pretrained.inflora import free_directions, grown_basis
 from tests.support.data import images, tiny
@@ -264,13 +264,25 @@ def test_on_a_gpu_with_graphs(name, gpu):
         ("inflora", {"inflora": {"rank": 17}}, "above the encoder's width"),
         ("lora", {"lora": {"layers": []}}, "must name some projections"),
         ("lora+packnet", {}, "which lora freezes"),
-        (
-            "lora+slca",
-            {"freeze_encoder": True, "lora": {"pairs": "per_task"}},
-            "no weights to train",
-        ),
+        ("slca", {"freeze_encoder": True}, "no weights to train"),
     ],
 )
 def test_what_cannot_work_is_refused(method, options, message):
     with pytest.raises(UserError, match=message):
         run(method, **options)
+
+
+@pytest.mark.parametrize(("name", "stay"), [("baseline", True), ("er", False)])
+def test_the_mask_keeps_old_classes_from_weight_decay_unless_they_are_replayed(name, stay):
+    class Rows(Strategy):
+        def configure(self, setting):
+            self.seen = []
+
+        def on_task_end(self, sample):
+            self.seen.append(self.learner.get_classifier().weight.detach().clone())
+
+    method = make_method(name, active_classes="current", weight_decay=0.01, max_steps=5)
+    method.use_strategies([*method.strategies, rows := Rows()])
+    tiny("incremental_sl").apply(method)
+    first, second = rows.seen
+    assert torch.equal(first[:2], second[:2]) == stay and not torch.equal(first[2:], second[2:])

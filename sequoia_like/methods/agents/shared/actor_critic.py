@@ -11,6 +11,7 @@ from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
 from sequoia_like.core.distributions import Distribution, distribution_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import NonNegative
+from sequoia_like.core.spaces import flat_size
 from sequoia_like.methods.agents.shared.actor import ActorHead, MemoryOptions
 from sequoia_like.methods.baseline.heads.base import HeadSpec
 from sequoia_like.methods.data.recurrent_state import STATE, has_memory, without_memory
@@ -18,7 +19,6 @@ from sequoia_like.methods.data.rows import Rollout, Targets
 from sequoia_like.methods.networks.layers import (
     FlattenInputs,
     dense_layers,
-    flat_size,
     initialise_orthogonally,
 )
 from sequoia_like.methods.networks.learner import Network

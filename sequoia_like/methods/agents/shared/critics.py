@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from sequoia_like.core.batch import Inputs
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.spaces import flat_size
 from sequoia_like.methods.baseline.heads.base import HeadSpec
 from sequoia_like.methods.networks.copying import copy_of_module
-from sequoia_like.methods.networks.layers import FlattenInputs, flat_size, perceptron
+from sequoia_like.methods.networks.layers import FlattenInputs, perceptron
 
 _HIDDEN_AFTER_ENCODER = (256,)
 

@@ -8,11 +8,11 @@ from gymnasium.spaces import Dict
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import Count
+from sequoia_like.core.spaces import flat_size
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.agents.shared.target_networks import TargetNetworkModel
 from sequoia_like.methods.data.replay_buffer import ReplayBuffer
 from sequoia_like.methods.driver.routine import Routine
-from sequoia_like.methods.networks.layers import flat_size
 
 _MOST_STEPS, _MOST_BYTES = 1_000_000, 2**31
 _WARMUP_STEPS = 1000

@@ -1,5 +1,7 @@
 """Cross-entropy over the active classes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -59,6 +61,22 @@ class ClassificationHead(OutputHead):
     def on_task_start(self, classes: tuple[int, ...] | None) -> None:
         if self.hparams.active_classes == "current":
             self.current.fill_(False)[list(classes or ())] = True
+
+    @property
+    def masks_by_task(self) -> bool:
+        return self.hparams.active_classes == "current" and self.spec.boundaries_told
+
+    @contextmanager
+    def sparing_other_classes(self) -> Iterator[None]:
+        """Weight decay and momentum would move the rows to which the mask leaves no gradient."""
+        own = (p for p in self.network[-1].parameters() if p.shape[:1] == self.current.shape)
+        before = {parameter: parameter.detach().clone() for parameter in own}
+        yield
+        for parameter, values in before.items():
+            if parameter.grad is not None:
+                moves = self.current | parameter.grad.reshape(len(values), -1).any(1)
+                moves = moves.view(-1, *[1] * (values.ndim - 1))
+                parameter.detach().copy_(parameter.detach().where(moves, values))
 
     def observe(self, rewards: Rewards) -> None:
         self.seen.index_fill_(0, rewards.y, True)

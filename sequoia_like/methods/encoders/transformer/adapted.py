@@ -12,10 +12,13 @@ from torch.nn import functional as F
 
 from sequoia_like.core.batch import Inputs, map_tensors, tensors_of
 from sequoia_like.core.errors import UserError
-from sequoia_like.methods.encoders.frozen import CachedEncoder, digest
+from sequoia_like.core.pretrained import PretrainedWeights, changed_weights
+from sequoia_like.methods.encoders.frozen import CachedEncoder
+from sequoia_like.methods.encoders.pretrained import PretrainedEncoder
 from sequoia_like.methods.encoders.transformer.anatomy import Place, Site, find_anatomy
 from sequoia_like.methods.encoders.transformer.prompts import PromptedPass, Prompts, with_states
 from sequoia_like.methods.networks.modes import evaluating
+from sequoia_like.methods.networks.runner import EncoderRunner
 from sequoia_like.methods.networks.torch_internals import is_under_vmap_or_grad
 
 M = TypeVar("M", bound=nn.Module)
@@ -31,27 +34,28 @@ class Transformer(nn.Module):
     backbone_hash: Tensor
     _frozen: CachedEncoder
 
-    def __init__(self, frozen: CachedEncoder, example: Inputs, is_augmented: bool) -> None:
+    def __init__(
+        self, frozen: CachedEncoder, example: Inputs, augmenter: EncoderRunner | None = None
+    ) -> None:
+        """`augmenter` is the learner's runner, if the inputs of its updates are augmented."""
         super().__init__()
         vars(self)["_frozen"] = frozen
         self._anatomy = find_anatomy(frozen.network, example)
-        self._example, self._is_augmented = example, is_augmented
+        self._example, self._augmenter = example, augmenter
         self.branches, self.prompters = nn.ModuleList(), nn.ModuleList()
         self._sites: list[Site] = []
         # The shape of each extra output, for one sample.
         self._extras: dict[str, torch.Size] = {}
-        weights = (w for w in frozen.network.state_dict().values() if isinstance(w, Tensor))
-        own_hash = getattr(frozen.network, "hash_as_loaded", None) or digest(weights)
-        self.register_buffer("backbone_hash", torch.tensor(list(own_hash)))
+        network = frozen.network
+        is_named = isinstance(network, PretrainedEncoder)
+        weights: Any = network.as_loaded if is_named else PretrainedWeights.of("", network)
+        self.register_buffer("backbone_hash", torch.tensor(list(weights.hash)))
         self.register_load_state_dict_pre_hook(Transformer._check_backbone)
 
     def _check_backbone(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         stored = state.get(f"{prefix}backbone_hash")
         if stored is not None and stored.tolist() != self.backbone_hash.tolist():
-            raise UserError(
-                "The encoder's frozen weights are not the ones that this run was trained with, and "
-                "its checkpoint does not hold them. Give it the same pretrained model."
-            )
+            raise changed_weights()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self._frozen._apply(fn)
@@ -118,8 +122,9 @@ class Transformer(nn.Module):
     def query(self, x: Inputs) -> Tensor:
         """The frozen network's representations, without prompts, branches or a gradient."""
         with torch.no_grad():
-            is_fixed = not (self.training and self._is_augmented)
-            if is_fixed and isinstance(x, Tensor) and not is_under_vmap_or_grad():
+            # A teacher is given augmented inputs too, but in evaluation mode.
+            is_fixed = self._augmenter is None or not (self.training or self._augmenter.is_updating)
+            if is_fixed and not is_under_vmap_or_grad():
                 return self._frozen(x)
             return self.backbone(x).flatten(1).float()
 

@@ -153,7 +153,10 @@ def _beside_mlp(block: _Call, width: int) -> Site | None:
     if not norms or len(linear) < 2:
         return None
     if norms[-1].output is not block.output:
-        return Site(norms[-1].name, block.name, width, range(width))
+        # Other norms lie within the MLP, or after it.
+        feeding = (n for n in reversed(norms) if any(call.input is n.output for call in linear))
+        norm = next((n for n in feeding if n.module.normalized_shape == (width,)), None)
+        return None if norm is None else Site(norm.name, block.name, width, range(width))
     # As in BERT, the norm comes after the sum.
     is_plain = linear[-2].module.in_features == linear[-1].module.out_features == width
     return Site(linear[-2].name, linear[-1].name, width, range(width)) if is_plain else None

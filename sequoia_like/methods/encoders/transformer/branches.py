@@ -1,8 +1,18 @@
 """Small networks to put beside a transformer's layers. Each starts by adding nothing."""
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
+
+from sequoia_like.methods.encoders.transformer.anatomy import OnAttention
+
+# A mask that is added to the attention's logits hides a token with less than this.
+_CLOSED = -1e3
 
 
 def uniform(shape: tuple[int, ...], bound: float, generator: Generator) -> Tensor:
@@ -47,3 +57,30 @@ class Bottleneck(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.dropout(F.linear(x, self.down, self.down_bias).relu())
         return self.scale * F.linear(hidden, self.up, self.up_bias)
+
+
+@contextmanager
+def watching_tokens(
+    branches: Sequence[nn.Module], see: Callable[[int, Tensor], None]
+) -> Iterator[None]:
+    """For branches beside projections: `see(number, tokens)` gets their inputs, without padding."""
+    waiting: dict[int, Tensor] = {}
+
+    def attend(query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any) -> Tensor:
+        # Padding is what no token attends to, which only the attention that follows can tell.
+        while waiting:
+            number, tokens = waiting.popitem()
+            if mask is not None:
+                is_open = mask if mask.dtype == torch.bool else mask > _CLOSED
+                is_real = is_open.flatten(1, -2).any(1)[:, : tokens.shape[1]]
+                tokens = tokens[is_real.expand(tokens.shape[:2])]
+            see(number, tokens.flatten(0, -2))
+        return F.scaled_dot_product_attention(query, key, value, mask, **options)
+
+    def note(number: int, branch: nn.Module, inputs: tuple[Tensor]) -> None:
+        waiting[number] = inputs[0]
+
+    with ExitStack() as hooks, OnAttention(attend):
+        for number, branch in enumerate(branches):
+            hooks.enter_context(branch.register_forward_pre_hook(partial(note, number)))
+        yield

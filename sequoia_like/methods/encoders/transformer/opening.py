@@ -25,7 +25,7 @@ def as_transformer(
         encoder = CachedEncoder(network, None, EncoderRunner(runner.precision))
     example = map_tensors(lambda x: x.to(setting.device), zeros_in(setting.observation_space, 2))
     try:
-        return Transformer(encoder, example, is_augmented).to(setting.device)
+        return Transformer(encoder, example, runner if is_augmented else None).to(setting.device)
     except Unreachable as reason:
         raise UserError(
             f"{asker} needs a transformer as its encoder, such as timm/vit_tiny_patch16_224, and "

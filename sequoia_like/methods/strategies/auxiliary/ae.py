@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from sequoia_like.core.batch import ForwardPass
+from sequoia_like.core.errors import NotApplicable
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, NonNegative
 from sequoia_like.core.search import tunable
+from sequoia_like.core.spaces import flat_size
+from sequoia_like.core.text import takes_tokens
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.data.recurrent_state import without_memory
-from sequoia_like.methods.networks.layers import FlattenInputs, dense_layers, flat_size
+from sequoia_like.methods.networks.layers import FlattenInputs, dense_layers
 from sequoia_like.methods.strategies.base import Step, Strategy
 
 
@@ -28,6 +31,8 @@ class AE(Strategy):
 
     def configure(self, setting: SettingView) -> None:
         self.require_trainable_encoder()
+        if takes_tokens(setting.observation_space):
+            raise NotApplicable(f"{self.name} reconstructs numbers, and not text.")
         self.input_size = flat_size(setting.observation_space)
         self.networks = self.make_networks(self.learner.representation_size)
 

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sequoia_like.core.distributions import Normal
+from sequoia_like.core.errors import NotApplicable
+from sequoia_like.core.text import is_text
 from sequoia_like.core.transfers import to_device
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.networks.layers import perceptron
@@ -21,7 +23,8 @@ class Autoencoder(nn.Module):
     def __init__(self, setting: SettingView, hidden: Sequence[int], latent_size: int) -> None:
         super().__init__()
         space = setting.observation_space
-        assert isinstance(space, Box)
+        if not isinstance(space, Box) or is_text(space):
+            raise NotApplicable("An autoencoder generates arrays of numbers, not text or dicts.")
         self._shape, self._latent_size = space.shape, latent_size
         self._normalisation = setting.normalisation
         in_unit_range = np.all(space.low >= 0) and np.all(space.high <= 1)

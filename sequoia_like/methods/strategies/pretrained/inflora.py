@@ -6,19 +6,18 @@ A is frozen, and only B trains, on the keys and the values. Afterwards M grows u
 share ε = ε₀ + (1 − ε₀)(t − 1)/T of C's squared singular values.
 """
 
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.options import Count, ShareBelowOne
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.data.rows import Rows
-from sequoia_like.methods.encoders.transformer.branches import LowRank
+from sequoia_like.methods.encoders.transformer.branches import LowRank, watching_tokens
 from sequoia_like.methods.networks.modes import in_batches
 from sequoia_like.methods.strategies.base import Strategy
 
@@ -68,13 +67,10 @@ class InfLoRA(Strategy, name="inflora"):
         """Each block's Σ xxᵀ. Its scale plays no part."""
         sums = [basis.new_zeros(len(basis), len(basis)) for basis in self.bases]
 
-        def add(total: Tensor, branch: nn.Module, inputs: tuple[Tensor]) -> None:
-            tokens = inputs[0].flatten(0, 1).double()
-            total.addmm_(tokens.T, tokens)
+        def add(block: int, tokens: Tensor) -> None:
+            sums[block].addmm_(tokens.double().T, tokens.double())
 
-        with ExitStack() as hooks:
-            for total, branch in zip(sums, self.keys, strict=True):
-                hooks.enter_context(branch.register_forward_pre_hook(partial(add, total)))
+        with watching_tokens(self.keys, add):
             in_batches(self.learner, self.learner.represent, rows.observations)
         return sums
 

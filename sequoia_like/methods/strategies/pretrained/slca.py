@@ -35,7 +35,8 @@ class SLCA(Strategy, name="slca"):
 
     @dataclass
     class HParams:
-        # The encoder's learning rate. The head has the learner's.
+        # The encoder's learning rate. The head has the learner's. The default is the paper's, for
+        # the optimizer sgd_momentum with a learning_rate of 0.01.
         encoder_learning_rate: Positive = tunable(1e-4, low=1e-5, high=1e-3, log=True)
         # The number of features that are drawn for each class in an alignment.
         samples_per_class: Count = 768

@@ -63,6 +63,15 @@ def _spelling_matters(typed: list[str]) -> bool:
     return any(len(digits) > shortest and digits.endswith("0") for digits in decimals)
 
 
+def _holds_rows(text: str, delimiter: str | None, labels: set[str], place: int) -> bool:
+    """Whether each line but one has a label, where a row has it: `place` cells after the text."""
+    lines = text.split("\n")[:-1] if place > 0 else text.split("\n")[1:]
+    if delimiter is None or not lines:
+        return False
+    rows = [[cell.strip() for cell in line.split(delimiter)] for line in lines if line]
+    return all(labels & {*(cells[1:] if place > 0 else cells[:-1])} for cells in rows)
+
+
 class Columns:
     """The rows of one or more files that have the same columns."""
 
@@ -95,7 +104,7 @@ class Columns:
                 break
             index -= len(file.row_numbers)
         raise UserError(
-            f"{file.path}, row {file.row_numbers[index]}, column {name!r}: {value!r} {fault}"
+            f"{file.path}, row {file.row_numbers[index]}, column {name!r}: {value[:80]!r} {fault}"
         )
 
     def read(self, name: str, as_text: bool = False) -> np.ndarray:
@@ -108,6 +117,23 @@ class Columns:
         )
         self._refuse_missing(name, text, is_text)
         return self._categories(name, text) if is_text else self.numbers(name)
+
+    def sentences(self, name: str, target: str) -> list[str]:
+        text = self._text(name)
+        if (is_empty := _matches(text, "")).any():
+            self._refuse(name, is_empty, "is missing. Fill it in, or drop the row.")
+        texts, labels = text.to_pylist(), set(self._text(target).unique().to_pylist())
+        delimiters = [file.delimiter for file in self._files for _ in file.row_numbers]
+        place = self.names.index(target) - self.names.index(name)
+        swallows = [_holds_rows(*row, labels, place) for row in zip(texts, delimiters, strict=True)]
+        if any(swallows):
+            self._refuse(
+                name,
+                np.array(swallows),
+                "holds whole rows of the table: a quote opens here, and closes in a later row. Put "
+                "each text that has quotes within quotes, and double its own.",
+            )
+        return texts
 
     def names_in(self, name: str) -> np.ndarray:
         """Tasks or classes: numbers where that loses nothing, and otherwise the text as typed."""

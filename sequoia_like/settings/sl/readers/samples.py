@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,7 +16,14 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.seeding import global_fingerprint, kept_globals, seeded_globals
-from sequoia_like.settings.sl.data import LabelledData, Part, blocks, check_memory, checked_inputs
+from sequoia_like.settings.sl.data import (
+    CPU,
+    LabelledData,
+    Part,
+    blocks,
+    check_memory,
+    checked_inputs,
+)
 from sequoia_like.settings.sl.options import SLOptions
 from sequoia_like.settings.sl.readers.folders import ImageFolder
 from sequoia_like.settings.sl.readers.images import DECODING_ERRORS, ImageFormat
@@ -25,7 +32,6 @@ from sequoia_like.settings.sl.readers.workers import WorkerContext
 _CHUNK = 256
 _STREAMING_WORKERS = 2
 _TRIES_FOR_RANDOMNESS = 500
-_CPU = torch.device("cpu")
 
 
 class _Broken(UserError):
@@ -63,7 +69,7 @@ def _is_folder(dataset: Any) -> bool:
     return isinstance(dataset.whole if isinstance(dataset, _Without) else dataset, ImageFolder)
 
 
-def _item(dataset: Any, index: int) -> Sequence[Any]:
+def item_at(dataset: Any, index: int) -> Sequence[Any]:
     # A ValueError from a user's own code is more likely a fault in that code.
     errors = DECODING_ERRORS if _is_folder(dataset) else (OSError, Image.DecompressionBombError)
     try:
@@ -72,7 +78,7 @@ def _item(dataset: Any, index: int) -> Sequence[Any]:
         raise _unreadable(dataset, index, error) from error
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):
         raise UserError(
-            f"A dataset's items must be (x, y) or (x, y, task), not {type(item).__name__}."
+            f"A dataset's items must be (x, y), (x, y, task) or dicts, not {type(item).__name__}."
         )
     return item
 
@@ -93,8 +99,8 @@ class _Batches(Dataset[Any]):
 
     def fault_in(self, index: int) -> str | None:
         try:
-            with kept_globals(_CPU):
-                self._input(_item(self._dataset, index)[0], index)
+            with kept_globals(CPU):
+                self._input(item_at(self._dataset, index)[0], index)
         except _Broken as error:
             return str(error)
         return None
@@ -103,7 +109,7 @@ class _Batches(Dataset[Any]):
         """The inputs, and the other fields of each item."""
         inputs, rest, x = [], [], None
         for index in map(int, indices):
-            x, *others = _item(self._dataset, index)
+            x, *others = item_at(self._dataset, index)
             inputs.append(self._input(x, index))
             rest.append([np.asarray(value).tolist() for value in others])
             if inputs[-1].shape != inputs[0].shape:
@@ -118,7 +124,7 @@ class _Batches(Dataset[Any]):
     def __getitem__(self, indices: Any) -> Any:
         try:
             # Whatever the dataset draws is the same in any worker, and not missed in training.
-            with seeded_globals(int(indices[0]), _CPU):
+            with seeded_globals(int(indices[0]), CPU):
                 return self.read(indices)
         except UserError as error:
             # Raised in a worker, it would arrive wrapped in a traceback.
@@ -176,11 +182,11 @@ class StreamedInputs:
 
 
 def _image_format(dataset: Any, size: Sequence[int] | None) -> ImageFormat | None:
-    if not isinstance(_item(dataset, 0)[0], Image.Image):
+    if not isinstance(item_at(dataset, 0)[0], Image.Image):
         return None
     # A folder's files are only opened; another dataset would decode each one.
     stride = 1 if _is_folder(dataset) else max(1, len(dataset) // _CHUNK)
-    images = (_item(dataset, index)[0] for index in range(0, len(dataset), stride))
+    images = (item_at(dataset, index)[0] for index in range(0, len(dataset), stride))
     try:
         return ImageFormat.suiting(images, size)
     except UserError:
@@ -190,7 +196,7 @@ def _image_format(dataset: Any, size: Sequence[int] | None) -> ImageFormat | Non
 
 
 def _first_sample(batches: _Batches) -> Tensor:
-    with kept_globals(_CPU):
+    with kept_globals(CPU):
         before = global_fingerprint()
         first = batches.read([0])[0]
         # A fixed rotation may draw its one possible angle, so drawing alone proves nothing.
@@ -233,22 +239,20 @@ def _read_part(
     return Part.labelled("", inputs, list(y), *map(list, tasks)), brightest
 
 
-def _indexable(dataset: Any, limit_gb: float) -> Any:
+def indexable(dataset: Any, limit_gb: float) -> Any:
     if isinstance(dataset, IterableDataset):
         items, size = [], 0
         for item in dataset:
             items.append(item)
-            size += np.asarray(_item(items, -1)[0]).nbytes
+            parts = item.values() if isinstance(item, Mapping) else item_at(items, -1)[:1]
+            size += sum(np.asarray(part).nbytes for part in parts)
             check_memory("An IterableDataset cannot be streamed, and this one", size, limit_gb)
         dataset = items
-    if not len(dataset):
-        raise UserError("The dataset holds no samples.")
     return dataset
 
 
 def load_samples(datasets: Sequence[Any], setting: SLOptions) -> LabelledData:
     """One dataset, or a training and a test dataset."""
-    datasets = [_indexable(dataset, setting.memory_limit_gb) for dataset in datasets]
     try:
         return _load(datasets, setting)
     except _Broken:

@@ -1,9 +1,9 @@
-"""CSV, TSV and Parquet files, as columns of text."""
+"""CSV, TSV, JSON Lines and Parquet files, as columns of text."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from pyarrow import csv as arrow_csv
 
 from sequoia_like.core.errors import UserError, suggest
 from sequoia_like.settings.sl.data import check_memory
-from sequoia_like.settings.sl.options import SLOptions
+from sequoia_like.settings.sl.options import JSON_SUFFIXES, SLOptions
 
 _DELIMITERS = ",;\t|"
 _MOST_LINES_ABOVE_HEADER = 50
@@ -30,7 +30,7 @@ class Cells:
     columns: dict[str, Any]
     # Each row's number, as a spreadsheet would show it.
     row_numbers: np.ndarray
-    # None in Parquet.
+    # None in Parquet and JSON.
     delimiter: str | None
     # The columns whose type in Parquet says that they are categorical.
     categorical: tuple[str, ...]
@@ -41,11 +41,14 @@ def read_cells(path: Path, setting: SLOptions) -> Cells:
     delimiter, categorical = None, []
     try:
         if path.suffix.lower() == ".parquet":
-            table = _read_parquet(path, setting.ignore_columns, limit_gb)
+            table = _read_parquet(path, setting)
             names, numbers = table.column_names, np.arange(1, len(table) + 1)
             categorical = [c.name for c in table.schema if pa.types.is_dictionary(c.type)]
             # As text, one set of rules serves both kinds of file.
             columns = [column.cast(pa.string()) for column in table.columns]
+        elif path.suffix.lower() in JSON_SUFFIXES:
+            check_memory(path, path.stat().st_size, limit_gb)
+            names, columns, numbers = _read_json(path, setting)
         else:
             check_memory(path, path.stat().st_size, limit_gb)
             names, columns, numbers, delimiter = _read_delimited(path, target, setting.encoding)
@@ -65,7 +68,7 @@ def read_cells(path: Path, setting: SLOptions) -> Cells:
             raise UserError(f"{path} has two columns named {name!r}.")
         if name and not re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", name):
             named[name] = column
-        elif filled[position].any() and not _is_row_index(column):
+        elif filled[position].any() and not (setting.text_column or _is_row_index(column)):
             raise UserError(f"Column {position + 1} of {path} has values but no name.")
     return Cells(path, named, numbers[kept], delimiter, tuple(categorical))
 
@@ -84,12 +87,56 @@ def _no_target(path: Path, target: str | None, names: list[str]) -> UserError:
     return UserError(f"{path} has no column {target!r}. {suggest(target, names)}")
 
 
-def _read_parquet(path: Path, ignored: Sequence[str], limit_gb: float) -> Any:
+def _is_ignored(name: str, setting: SLOptions) -> bool:
+    roles = (setting.text_column, setting.target, setting.task_column)
+    return name not in roles and (name in setting.ignore_columns or setting.text_column is not None)
+
+
+def _json_records(path: Path, text: str) -> dict[int, Any]:
+    """By the line's number or, in one array, the record's. Numbers stay as they were typed."""
+    is_array, records = text.lstrip().startswith("["), {}
+    for number, line in enumerate([text] if is_array else io.StringIO(text, newline=None), 1):
+        try:
+            if line.strip():
+                records[number] = json.loads(
+                    line, parse_int=str, parse_float=str, parse_constant=str
+                )
+        except json.JSONDecodeError as error:
+            raise UserError(
+                f"Line {error.lineno if is_array else number} of {path} is not JSON: {error.msg}. "
+                "The file may be cut short. It needs one object on each line, or one array of them."
+            ) from error
+    return dict(enumerate(records[1], 1)) if is_array else records
+
+
+def _read_json(path: Path, setting: SLOptions) -> tuple[list[str], list[Any], np.ndarray]:
+    if not (records := _json_records(path, _read_text(path, setting.encoding))):
+        raise UserError(f"{path} is empty.")
+    for number, record in records.items():
+        if not isinstance(record, dict):
+            raise UserError(f'Row {number} of {path} is no object, such as {{"label": 1, …}}.')
+
+    def cell(number: int, name: str) -> str:
+        value = None if _is_ignored(name, setting) else records[number].get(name)
+        if isinstance(value, list | dict):
+            raise UserError(
+                f"{path}, row {number}, column {name!r} holds several values, not a number or a "
+                "text. It needs one object on each line, or one array of them."
+            )
+        # JSON can hold half of an emoji, which UTF-8 cannot.
+        return "" if value is None else str(value).encode(errors="replace").decode()
+
+    names = list(dict.fromkeys(name for record in records.values() for name in record))
+    columns = [pa.chunked_array([[cell(number, name) for number in records]]) for name in names]
+    return names, columns, np.array(list(records))
+
+
+def _read_parquet(path: Path, setting: SLOptions) -> Any:
     metadata = parquet.read_metadata(path)
-    check_memory(path, 8 * metadata.num_rows * metadata.num_columns, limit_gb)
+    check_memory(path, 8 * metadata.num_rows * metadata.num_columns, setting.memory_limit_gb)
     table = parquet.read_table(path)
     for position, name in enumerate(table.column_names):
-        if name in ignored:
+        if _is_ignored(name, setting):
             table = table.set_column(position, name, pa.nulls(len(table)))
     for field in table.schema:
         if pa.types.is_nested(field.type) or "binary" in str(field.type):
@@ -108,6 +155,7 @@ def _read_text(path: Path, encoding: str | None) -> str:
     # With no sample of the text to judge by its looks, the first encoding that fits is taken.
     decoded = from_bytes(
         path.read_bytes(),
+        steps=1,
         chunk_size=0,
         cp_isolation=["utf_8", "utf_16", "cp1252"],
         preemptive_behaviour=False,

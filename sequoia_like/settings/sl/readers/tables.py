@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from sequoia_like.core.errors import UserError, suggest, warn
+from sequoia_like.core.errors import NoEffect, UserError, suggest, warn
 from sequoia_like.settings.sl.data import LabelledData, Part, check_memory
 from sequoia_like.settings.sl.options import TABLE_OPTIONS, SLOptions
 from sequoia_like.settings.sl.readers.columns import MOST_UNDECLARED_CLASSES, Columns
 from sequoia_like.settings.sl.readers.table_files import read_cells
+from sequoia_like.settings.sl.texts import Texts
 
 
 def _is_like_an_id(texts: np.ndarray) -> bool:
@@ -63,10 +65,12 @@ def _targets(columns: Columns, setting: SLOptions, path: Path) -> np.ndarray:
 def load_tables(paths: Sequence[Path], setting: SLOptions) -> LabelledData:
     """One table, or a training and a test table."""
     files = [read_cells(path, setting) for path in paths]
-    columns, path = Columns(files, setting.ignore_columns + setting.categorical_columns), paths[0]
+    not_numbers = (*setting.ignore_columns, *setting.categorical_columns, setting.text_column or "")
+    columns, path = Columns(files, not_numbers), paths[0]
     roles = [
         setting.target,
         *([setting.task_column] if setting.task_column else []),
+        *([setting.text_column] if setting.text_column else []),
         *setting.ignore_columns,
     ]
     for name in (*roles, *setting.categorical_columns):
@@ -79,6 +83,29 @@ def load_tables(paths: Sequence[Path], setting: SLOptions) -> LabelledData:
     y = _targets(columns, setting, path)
     tasks = _names(columns, setting.task_column, setting) if setting.task_column else None
 
+    if setting.text_column is None:
+        x, features = _encoded(columns, roles, setting, path)
+    else:
+        x, features = _texts(columns, setting), None
+    whole, count = Part(x, y, tasks), len(files[0].row_numbers)
+    train, test = (whole[:count], whole[count:]) if len(files) > 1 else (whole, None)
+    is_text = any(file.path.suffix.lower() != ".parquet" for file in files)
+    used = (*TABLE_OPTIONS, "encoding") if is_text else TABLE_OPTIONS
+    return LabelledData(train, test, features=features, options_used=used, owns_inputs=True)
+
+
+def _texts(columns: Columns, setting: SLOptions) -> Texts:
+    name, target = setting.text_column, setting.target
+    assert name is not None and target is not None
+    if unused := {*setting.categorical_columns} - {target, setting.task_column}:
+        raise NoEffect("categorical_columns", f"on {min(unused)!r}, since only the text is read")
+    return Texts.checked(name, columns.sentences(name, target), setting.max_text_bytes)
+
+
+def _encoded(
+    columns: Columns, roles: Sequence[str | None], setting: SLOptions, path: Path
+) -> tuple[Tensor | Texts, list[dict[str, Any]] | None]:
+    """The columns that have no other role, with categories one-hot, and what each input is."""
     features: list[dict[str, Any]] = []
     inputs = []
     for name in (name for name in columns.names if name not in roles):
@@ -96,8 +123,8 @@ def load_tables(paths: Sequence[Path], setting: SLOptions) -> LabelledData:
         if _is_like_an_id(values):
             raise UserError(
                 f"The column {name!r} of {path} has {len(categories)} different texts in "
-                f"{len(values)} rows, "
-                "like a name or an id. List it in ignore_columns."
+                f"{len(values)} rows, like a name or an id. List it in ignore_columns or, to learn "
+                "from its words, name it with text_column."
             )
         features += [{"column": name, "category": category} for category in categories.tolist()]
         check_memory(
@@ -110,9 +137,4 @@ def load_tables(paths: Sequence[Path], setting: SLOptions) -> LabelledData:
         raise UserError(f"{path} has no column left to learn from.")
 
     # Double precision until they are scaled: a timestamp would not survive single.
-    whole = Part(torch.from_numpy(np.concatenate(inputs, 1, dtype=np.float64)), y, tasks)
-    count = len(files[0].row_numbers)
-    train, test = (whole[:count], whole[count:]) if len(files) > 1 else (whole, None)
-    is_text = any(file.delimiter for file in files)
-    used = (*TABLE_OPTIONS, "encoding") if is_text else TABLE_OPTIONS
-    return LabelledData(train, test, features=features, options_used=used, owns_inputs=True)
+    return torch.from_numpy(np.concatenate(inputs, 1, dtype=np.float64)), features
