@@ -30,6 +30,7 @@ USES = {
     "ray": f"{_MAIN} study {_SL} --methods er --seeds 0 --engine ray --output_dir ray",
     "sb3": f"{_MAIN} {_TASKS} --method sb3.a2c",
     "sweep": f"{_MAIN} sweep {_SL} --max_runs 2 --output_dir sweep",
+    "text": f"{_MAIN} {_SL} --encoder hf/facebook/dinov2-small --encoder_input_size 28",
     "tensorboard": f"{_MAIN} {_SL} --tensorboard --output_dir tensorboard",
 }
 _FILES = {

@@ -90,14 +90,15 @@ TABLES = {
     "text": Table(
         "--preset text_banking77 --precision bf16",
         [
-            Row("fine-tuning", "--method baseline"),
-            Row("`er`", "--method er"),
-            Row("linear head, masked", f"{_FROZEN} --learning_rate 0.01"),
-            Row("`lora`", "--method lora"),
-            Row("`olora`", "--method olora"),
+            Row("fine-tuning", "--method baseline", (3e-5, 1e-4)),
+            Row("`er`", "--method er", (3e-5, 1e-4)),
+            Row("linear head, masked", _FROZEN, (3e-3, 1e-2)),
+            Row("`lora`, masked", f"--method lora {_MASK}", (1e-3, 3e-3)),
+            Row("`olora`", "--method olora", (1e-3, 3e-3)),
             Row("`simplecil`", "--method simplecil"),
         ],
         scored="--train_samples_per_class 30",
+        tuning="--nb_classes 22 --train_samples_per_class 45 --val_fraction 0.333",
     ),
 }
 

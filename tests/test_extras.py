@@ -19,6 +19,7 @@ NEEDING = {
     "ray": f"study {SL} --methods er --engine ray --output_dir ray",
     "sb3": f"{RL} --method sb3.ppo",
     "sweep": f"sweep {SL} --output_dir sweep",
+    "text": f"{SL} --encoder hf/facebook/dinov2-small",
     "tensorboard": f"{SL} --tensorboard --output_dir tensorboard",
 }
 WITHOUT = """

@@ -8,6 +8,7 @@ from sequoia_like import UserError, register_method
 from sequoia_like.experiments import make_experiment, presets
 from tests.support.data import images
 from tests.support.spies import Spy
+from tests.support.transformers import stand_ins
 
 CLEAN = (
     "setting: incremental_sl\nmethod: er\nlearning_rate: 0.01\nseed: 10\ner:\n  buffer_size: 50\n"
@@ -92,12 +93,20 @@ def test_a_presets_options_may_go_unused_but_a_users_may_not(preset):
         make_experiment(preset=preset, setting="continual_sl", max_steps=2).run()
 
 
-@pytest.mark.parametrize("name", presets.preset_names())
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * name.startswith(("vit", "text")))
+        for name in presets.preset_names()
+    ],
+)
 def test_every_option_of_a_shipped_preset_takes_effect(name):
     preset = presets.load_preset(name)
     own_method, is_sl = preset.options["method"], preset.options["setting"].endswith("_sl")
     stand_in = {"dataset": images(classes=20, train=2, test=1)} if is_sl else {}
-    if "cifar" in name:
+    if name.startswith(("vit", "text")):
+        stand_in = stand_ins(name)
+    elif "cifar" in name:
         classes = 10 if name == "seq_cifar10" else 100
         data = images(side=4, channels=3, classes=classes, train=100, test=1)
         stand_in = {"dataset": data, "encoder": "flatten" if "blurry" in name else "conv"}

@@ -16,8 +16,10 @@ from sequoia_like.experiments.report.published import published_beside
 from sequoia_like.main import main
 from sequoia_like.settings.launch import dry_run
 from tests.support.data import images
+from tests.support.transformers import stand_ins
 
-CIFAR = [name for name in preset_names() if "cifar" in name]
+CIFAR = [name for name in preset_names() if "cifar" in name and "vit" not in name]
+VIT = [name for name in preset_names() if "vit" in name]
 FIGURES = [(name, figure) for name in preset_names() for figure in load_preset(name).published]
 
 
@@ -30,7 +32,10 @@ def stand_in(name, train=2):
 def recorded(name, **options):
     """What a run would record, had it been on the real data."""
     preset, data = load_preset(name), stand_in(name, 100 if "tail" in name else 2)
-    run = make_experiment(preset=name, dataset=data, device="cpu", **options)
+    small = stand_ins(name) if name in VIT else {"dataset": data}
+    run = make_experiment(preset=name, device="cpu", **small, **options)
+    real = {key: preset.options[key] for key in small if key in preset.options}
+    real |= {"image_size": [256]} if "image_size" in real else {}
     record = dry_run(run.setting, run.setting.make_source(run.config), run.method, run.config)
     return Results(
         setting=run.setting.name,
@@ -40,8 +45,10 @@ def recorded(name, **options):
         lower_is_better=False,
         transfer_matrix=[[0.5]],
         initial_scores=[0],
-        tasks=[{"train_samples": preset.samples["train"], "scored_samples": 10_000}],
-        config=to_plain(record.config) | {"dataset": preset.options["dataset"]},
+        tasks=[
+            {"train_samples": preset.samples["train"], "scored_samples": preset.samples["test"]}
+        ],
+        config=to_plain(record.config) | real,
         when_absent=record.when_absent,
     )
 
@@ -90,6 +97,27 @@ def test_a_shortened_preset_runs(name, method):
     short |= {"gdumb.epochs": 1} if method == "gdumb" else {}
     results = make_experiment(preset=name, method=method, device="cpu", **short).run()
     assert results.metrics[results.config["headline"]] is not None
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A task ends after epoch 1")
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        (name, method)
+        for name in (*VIT, "text_banking77")
+        for method in sorted({"inflora", "simplecil", *load_preset(name).methods})
+    ],
+)
+def test_a_shortened_preset_for_a_transformer_runs(name, method):
+    short = stand_ins(name) | {"nb_classes": 4, "increment": 2, "device": "cpu"}
+    short |= {"encoder_input_size": 32} if name in VIT else {}
+    if method in ("aper", "ranpac"):
+        short |= {"adaptation_epochs": 1} | ({} if method == "aper" else {"projection_size": 16})
+    elif method != "simplecil":
+        short["max_epochs"] = 1
+    results = make_experiment(preset=name, method=method, **short).run()
+    assert results.pooled_last is not None and list(results.pretrained) == [short["encoder"]]
 
 
 @pytest.mark.filterwarnings("ignore:.*A task ends after epoch 1")

@@ -1,6 +1,7 @@
 """Presets and reports, where evaluations skip the tasks that have not begun."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -19,10 +20,10 @@ ONLINE = {"preset": "online_cifar100", "dataset": "digits", "nb_tasks": 2, "enco
 ONLINE |= {"train_samples_per_class": 4, "hidden": [8], "threads": 1}
 
 
-def test_the_cifar_presets_skip_tasks_and_take_a_gpu_and_no_others_do():
+def test_the_large_presets_skip_tasks_and_take_a_gpu_and_no_others_do():
     for name in preset_names():
         chosen = [load_preset(name).options.get(key) for key in ("evaluate_tasks", "device")]
-        assert chosen == (["begun", "auto"] if "cifar" in name else [None, None])
+        assert chosen == (["begun", "auto"] if re.search("cifar|vit|text", name) else [None, None])
 
 
 def test_a_preset_yields_to_a_headline_that_needs_all_tasks_and_the_user_does_not():

@@ -52,7 +52,7 @@ def test_a_padded_batch_gives_what_the_library_gives_each_text(tmp_path, kind, p
     from transformers import AutoModel, AutoTokenizer
 
     name = saved_text_model(tmp_path, kind)
-    encoder = configured("baseline", encoder=name, pooling=pooling).model.encoder.eval()
+    encoder = configured("baseline", encoder=name, encoder_pooling=pooling).model.encoder.eval()
     model, tokeniser = AutoModel.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
     model = model.get_encoder() if kind == "T5" else model
     alone = (model(torch.tensor([tokeniser.encode(text)])).last_hidden_state for text in UNEQUAL)
@@ -133,6 +133,15 @@ def test_methods_run_on_text_and_resume_to_the_same_weights(bert, tmp_path, name
     assert again.results.resumed_at
     networks = (getattr(each, "model", None) or each.encoder for each in (whole, again))
     close(*(network.state_dict() for network in networks))
+
+
+@pytest.mark.parametrize("name", ["lora+er", "inflora", "simplecil"])
+def test_on_a_gpu(bert, gpu, name):
+    options = {"encoder": bert} | OWN.get(name, {})
+    if name != "simplecil":
+        options |= {"max_steps": 3}
+    results = trained(on_text(), name, Config(device="cuda"), **options).results
+    assert results.config["device"].startswith("cuda") and results.transfer_matrix[0, 0] > 0
 
 
 def test_inflora_leaves_out_the_padding(bert):

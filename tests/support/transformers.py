@@ -1,5 +1,8 @@
 """Tiny transformers of timm and of Hugging Face, with random weights, for 3×8×8 images."""
 
+import functools
+import tempfile
+
 import numpy as np
 import torch
 from gymnasium.spaces import Box
@@ -8,6 +11,7 @@ from torch import nn
 from sequoia_like.methods.encoders.frozen import CachedEncoder
 from sequoia_like.methods.encoders.transformer.adapted import Transformer
 from sequoia_like.testing.transformer import TinyTransformer
+from tests.support.data import images
 
 WIDTH, HEADS, DEPTH = 16, 2, 2
 TINY = "sequoia_like.testing.transformer:TinyTransformer"
@@ -101,6 +105,28 @@ def saved_text_model(folder, kind="Bert", seed=0):
         folder
     )
     return f"hf/{folder}"
+
+
+@functools.cache
+def _folder():
+    return tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def stand_ins(preset):
+    """Options that put tiny data, and a tiny model on disk, in place of a preset's own."""
+    folder = f"{_folder().name}/{preset}"
+    if "text" in preset:
+        items = [{"text": f"w{n % 9} w{n % 5}", "category": n % 77} for n in range(154)]
+        encoder = saved_text_model(folder)
+        return {"dataset": (items, items), "encoder": encoder, "max_tokens": 8}
+    import timm
+
+    # Wide enough for CODA-Prompt's hundred components.
+    network = timm.create_model("test_vit", **(size := {"embed_dim": 100}))
+    timm.models.save_for_hf(network, folder, model_args=size, safe_serialization=True)
+    data = images(side=4, channels=3, classes=100 if "cifar" in preset else 200, train=2, test=1)
+    return {"dataset": data, "encoder": f"timm/local-dir:{folder}", "image_size": None}
 
 
 def pictures(count=3):

@@ -129,9 +129,9 @@ class TextModel(PretrainedEncoder):
             self._check_tokens(space, limit)
         is_causal = any(getattr(module, "is_causal", False) for module in network.modules())
         usual = "last" if is_causal else "mean" if tokeniser.cls_token is None else "first"
-        self._pooling = options.pooling or usual
+        self._pooling = options.encoder_pooling or usual
         if is_causal and self._pooling == "first":
-            raise UserError(f"{name} is causal, so with pooling first it would read one token.")
+            raise UserError(f"{name} is causal, so encoder_pooling first would read one token.")
         self._arguments = {"use_cache": False} if _takes(network, "use_cache") else {}
         rules = self.max_tokens, sorted(tokeniser.get_vocab().items()), tokeniser.encode(_SAMPLE)
         # So that cached features are not shared with another way of reading the text.

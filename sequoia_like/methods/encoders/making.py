@@ -56,7 +56,8 @@ def unused_encoder_options(
         for_images = ("encoder_input_size", "encoder_crop", "encoder_normalize")
         unused = dict.fromkeys(for_images, "without timm's or Hugging Face's image models")
     if not (reads_tokens and is_pretrained(options.encoder, HUGGING_FACE)):
-        unused |= dict.fromkeys(("max_tokens", "pooling"), "without Hugging Face's text models")
+        for_text = ("max_tokens", "encoder_pooling")
+        unused |= dict.fromkeys(for_text, "without Hugging Face's text models")
     elif not is_text(space):
         unused["max_tokens"] = "on items that are tokenised already"
     if options.encoder in ("flatten", "mlp"):

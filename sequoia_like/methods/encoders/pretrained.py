@@ -35,13 +35,13 @@ class PretrainedOptions:
     max_tokens: AtLeastTwo | None = None
     # Which of a pretrained text encoder's tokens represent the text: first, last, or their mean.
     # Unset: first if there is a class token, last in a causal model, and otherwise mean.
-    pooling: Literal["first", "mean", "last"] | None = None
+    encoder_pooling: Literal["first", "mean", "last"] | None = None
 
     when_absent: ClassVar[dict[str, Any]] = {
         "encoder_crop": 1.0,
         "encoder_normalize": True,
         "max_tokens": None,
-        "pooling": None,
+        "encoder_pooling": None,
     }
 
 

@@ -192,7 +192,7 @@ class Placement(TorchFunctionMode):
             return placed(args[0].clone(), "pinned")
         if func is Tensor.is_pinned:
             return _is_pinned(args[0])
-        if func in (torch.device, torch._C._nn._parse_to):
+        if func in (torch.device, torch._C._nn._parse_to) or str(kwargs.get("device")) == "meta":
             return func(*args, **kwargs)
         on_device = any(map(is_on_device, tensors_in((args, kwargs))))
         if on_device and name in ("numpy", "__array__", "tolist"):
