@@ -136,12 +136,16 @@ def test_methods_run_on_text_and_resume_to_the_same_weights(bert, tmp_path, name
 
 
 @pytest.mark.parametrize("name", ["lora+er", "inflora", "simplecil"])
-def test_on_a_gpu(bert, gpu, name):
+def test_on_a_gpu(bert, gpu, tmp_path, name):
     options = {"encoder": bert} | OWN.get(name, {})
     if name != "simplecil":
         options |= {"max_steps": 3}
-    results = trained(on_text(), name, Config(device="cuda"), **options).results
-    assert results.config["device"].startswith("cuda") and results.transfer_matrix[0, 0] > 0
+    [(_, network)] = configured(name, **options).pretrained_models()
+    assert not network.use_kernels
+    on_gpu = trained(on_text(), name, Config(device="cuda", output_dir=tmp_path), **options)
+    methods, x = (on_gpu, load_method(tmp_path)), rows_of_texts(UNEQUAL)
+    there, here = (getattr(each, "model", each).encoder.eval() for each in methods)
+    close(there(x.cuda()).cpu(), here(x))
 
 
 def test_inflora_leaves_out_the_padding(bert):

@@ -61,9 +61,10 @@ def _takes(network: nn.Module, argument: str) -> bool:
 
 
 def _network(name: str, main_input: str) -> Any:
-    # Weights that were published in half precision could not be trained as they are.
+    # Weights that were published in half precision could not be trained as they are. On a GPU, the
+    # library would by default fetch kernels from the Hub and run them in place of torch's.
     whole, found = _from_pretrained(
-        name, "AutoModel", dtype=torch.float32, output_loading_info=True
+        name, "AutoModel", dtype=torch.float32, use_kernels=False, output_loading_info=True
     )
     tower = "text_model" if main_input == "input_ids" else "vision_model"
     network = getattr(whole, tower, whole)
