@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from sequoia_like.core.text import texts_of as texts_of
     from sequoia_like.core.view import SettingView as SettingView
     from sequoia_like.experiments.stored import load_method as load_method
+    from sequoia_like.experiments.trained.extending import extend_run as extend_run
+    from sequoia_like.experiments.trained.loading import load_model as load_model
     from sequoia_like.methods.registry import register_method as register_method
     from sequoia_like.methods.registry import register_strategy as register_strategy
 
@@ -76,6 +78,8 @@ __all__, __getattr__ = lazy_exports(
         "core.text": ["rows_of_texts", "texts_of"],
         "core.view": ["SettingView"],
         "experiments.stored": ["load_method"],
+        "experiments.trained.extending": ["extend_run"],
+        "experiments.trained.loading": ["load_model"],
         "methods.registry": ["register_method", "register_strategy"],
     },
 )

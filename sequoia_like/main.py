@@ -21,6 +21,7 @@ from sequoia_like.experiments import info
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.experiments.flags import Parser, flag_value, open_flags
 from sequoia_like.experiments.option_table import options_of
+from sequoia_like.experiments.trained import commands as trained
 from sequoia_like.runs.garbage import collect_garbage_seldom
 
 USAGE = """sequoia-like --setting NAME --method NAME [options]
@@ -29,6 +30,9 @@ USAGE = """sequoia-like --setting NAME --method NAME [options]
        sequoia-like sweep [FILE] --setting NAME --method NAME [options]
        sequoia-like report DIR
        sequoia-like resume DIR
+       sequoia-like predict DIR INPUT --output FILE.csv
+       sequoia-like extend DIR --dataset NEW --output_dir NEXT
+       sequoia-like export DIR FILE.pt2
        sequoia-like check NAME [options]
        sequoia-like info [NAME]"""
 DESCRIPTION = """Train a method in a continual-learning setting, and measure its performance,
@@ -36,8 +40,9 @@ catastrophic forgetting and transfer.
 
 `info` lists the settings, methods, strategies and presets. `study` compares
 methods, `sweep` tunes hyperparameters, and `check` looks for silent faults in a
-method or a strategy. With a setting and a method, --help lists their options and
-hyperparameters too. Flags override a config file, which overrides a preset."""
+method or a strategy. `predict`, `extend` and `export` use a trained model. With a
+setting and a method, --help lists their options and hyperparameters too. Flags
+override a config file, which overrides a preset."""
 
 ABOUT_MANY_RUNS = """It also takes the flags of a single run, which `sequoia-like --help` describes.
 FILE is a YAML file with the flags' names as keys. Flags override it."""
@@ -120,6 +125,10 @@ def _show(results: Any, directory: Path | None) -> None:
     print(results.summary())
     if directory is not None:
         print(f"\nResults and plots are in {directory}")
+    if results.config.get("extends"):
+        from sequoia_like.experiments.trained.extending import gains_and_losses
+
+        print(f"\n{gains_and_losses(results)}")
 
 
 def _info(arguments: Sequence[str]) -> None:
@@ -278,6 +287,9 @@ COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
     "sweep": _sweep,
     "report": _report,
     "resume": _resume,
+    "predict": trained.predict,
+    "extend": lambda arguments: _show(*trained.extend(arguments)),
+    "export": trained.export,
     "check": _check,
 }
 

@@ -4,12 +4,16 @@ import json
 from importlib import import_module
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
-from sequoia_like import Results, __version__
+from sequoia_like import Observations, Results, __version__, extend_run, load_method, load_model
 from sequoia_like.experiments import Report, make_experiment, resume
 from sequoia_like.main import main
+from tests.support.data import images
+from tests.support.pairs import checkpoints
 from tests.support.stored_names import undeclared
 from tests.support.storing import RUNS, STORED, answers, unpack_release
 from tests.support.surface import PINNED, documented, surface
@@ -76,3 +80,36 @@ def test_a_stored_study_and_sweep_open_and_resume(unpacked, monkeypatch, capsys)
     assert main(["resume", "study"]) == main(["resume", "sweep"]) == 0
     assert len(Report.load("study").results) == 4
     assert make_experiment(config="sweep/best.yaml").run().config == best.config
+
+
+@pytest.mark.mostly_slow
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("method", [*RUNS["incremental_sl"], "baseline+hat", "ppo+clone", "sac"])
+def test_a_stored_run_predicts_and_is_extended(method, version, tmp_path, monkeypatch):
+    monkeypatch.chdir(unpack_release(version, tmp_path))
+    directory, whole = Path("runs", method), json.loads(Path("expected.json").read_bytes())
+    # Its last checkpoint was not stored, so the one before it stands in.
+    checkpoint = torch.load(path := checkpoints(directory)[-1])
+    results = whole[method]["results"] | {"format": 1}
+    checkpoint["scores"]["rows"] += checkpoint["scores"]["rows"][-1:]
+    checkpoint["scores"] |= {"fits": 2, "row_steps": results["row_steps"]}
+    checkpoint["method"] |= {"fitting": None} if "fitting" in checkpoint["method"] else {}
+    torch.save(checkpoint, path)
+    (directory / "results.json").write_text(json.dumps(results))
+
+    if results["objective_name"] != "accuracy":
+        environment = results["config"]["dataset"]
+        env = gym.make(environment)
+        assert load_model(directory).act(env.reset()[0], task=1) in env.action_space
+        assert np.isfinite(extend_run(directory, environment, "next").transfer_matrix[2]).all()
+        return
+    x, task = np.load("images.npz")["x_test"], 1 if "hat" in method else None
+    labels = None if task is None else torch.full((len(x),), task)
+    own = load_method(directory)
+    direct = own.get_actions(
+        Observations(torch.tensor(x / 255).float(), labels), own.setting.action_space
+    )
+    assert load_model(directory).predict(x, task).tolist() == direct.y_pred.tolist()
+    x, y, x_test, y_test = images(side=3, classes=2)
+    extended = extend_run(directory, (x, y + 4, x_test, y_test + 4), "next")
+    assert np.isfinite(extended.transfer_matrix[2]).all() and extended.labels == list(range(6))

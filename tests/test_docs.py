@@ -13,9 +13,10 @@ from sequoia_like.main import main
 
 ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT / "docs/tutorial.md"
+TRAINED = ROOT / "docs/trained-models.md"
 EXAMPLES = [
     pytest.param(language, code, id=f"{page.stem}-{number}")
-    for page in [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md")} - {TUTORIAL})]
+    for page in [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md")} - {TUTORIAL, TRAINED})]
     for number, (language, code) in enumerate(
         re.findall(r"```(python|sh|yaml)\n(.*?)```", page.read_text("utf-8"), re.S)
     )
@@ -43,6 +44,18 @@ def test_example(language, code, tmp_path, monkeypatch, capsys):
         for line in re.findall(r"^sequoia-like (.*)", code, re.M):
             assert main(shlex.split(line)) == 0
     assert capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_pictures_go_through_training_predicting_extending_and_exporting(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": __name__}
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", TRAINED.read_text("utf-8"), re.S):
+        if language == "python":
+            exec(compile(code, "example", "exec", dont_inherit=True), names)
+        for line in re.findall(r"^sequoia-like (.*)", code, re.M):
+            assert main(shlex.split(line)) == 0
+    assert Path("predictions.csv").read_text().count(",red,") == 20
 
 
 SHORTER = {"--max_runs 16": "--max_runs 1", "0 1 2 3 4": "0", "20000": "5120"}

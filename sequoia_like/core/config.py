@@ -15,6 +15,7 @@ _DEPENDS_ON = {
     "checkpoint_every": "output_dir",
     "checkpoint_minutes": "output_dir",
     "resume": "output_dir",
+    "old_datasets": "extends",
     "tensorboard": "output_dir",
     "wandb": "output_dir",
     "wandb_project": "wandb",
@@ -22,7 +23,7 @@ _DEPENDS_ON = {
 # These say how a run is reported. Runs that differ only in them are one experiment.
 REPORTING = ("headline", "compare_with")
 # Nor do these tell two experiments apart, so a run can be resumed with other values.
-INCIDENTAL = (*REPORTING, "eval_batch_size", "profile")
+INCIDENTAL = (*REPORTING, "eval_batch_size", "profile", "keep_checkpoints", "old_datasets")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,12 @@ class Config(CheckedOptions):
     checkpoint_every: Count | None = None
     # Also save a checkpoint when the last one is this many minutes old. Unset: 10.
     checkpoint_minutes: Positive | None = None
+    # The checkpoints that a run keeps: the last two, or also the one from the end of each task.
+    keep_checkpoints: Literal["last", "tasks"] = "last"
+    # The directory of a finished run, from which this one goes on with its data as a further task.
+    extends: Path | None = None
+    # With extends, further data sets in which to look for the earlier tasks' test samples.
+    old_datasets: tuple[Any, ...] = ()
     # Resume from the last checkpoint in output_dir, if there is one.
     resume: bool = False
     # Log to TensorBoard, in output_dir.
@@ -90,6 +97,9 @@ class Config(CheckedOptions):
         "evaluate_tasks": "all",
         "eval_batch_size": None,
         "profile": False,
+        "keep_checkpoints": "last",
+        "extends": None,
+        "old_datasets": (),
     }
 
     def __post_init__(self) -> None:
@@ -100,8 +110,18 @@ class Config(CheckedOptions):
         for option, needed in _DEPENDS_ON.items():
             if getattr(self, option) and not getattr(self, needed):
                 raise UserError(f"{option} has no effect without {needed}.")
+        if self.keep_checkpoints == "tasks" and self.output_dir is None:
+            raise UserError("keep_checkpoints has no effect without output_dir.")
+        if self.extends is not None:
+            self._check_extension(self.extends.resolve())
         if self.reference_runs and self.evaluate_tasks == "begun":
             raise UserError(
                 "reference_runs needs evaluate_tasks all: a task's learning curve starts from its "
                 "score before it begins."
             )
+
+    def _check_extension(self, parent: Path) -> None:
+        if self.reference_runs:
+            raise UserError("reference_runs needs all tasks' training, which an extension lacks.")
+        if self.output_dir is not None and self.output_dir.resolve().is_relative_to(parent):
+            raise UserError(f"{parent} is never changed, so output_dir must lie outside it.")

@@ -39,6 +39,8 @@ class Method(Configurable, ABC):
     resumes_within_fit: ClassVar[bool] = True
     # False while the method is being evaluated.
     training: bool = True
+    # Whether a run has trained it to the end, or it was loaded from one.
+    _has_learned: bool = False
 
     def __init_subclass__(
         cls, target_setting: type | tuple[type, ...] | None = None, **kwargs: Any
@@ -66,6 +68,21 @@ class Method(Configurable, ABC):
 
     def prepare_evaluation(self) -> None:
         """Build what prediction needs before an evaluation, without changing the training state."""
+
+    def load_extended(self, state: Any, grown: Any, previous: SettingView) -> None:
+        """Go on from a finished run's `state`, after `configure` with a further task.
+
+        `grown` is that state with room for new classes and for the task, wherever an untrained
+        method's state has more of it than in the `previous` setting.
+        """
+        from torch.optim import Optimizer
+
+        from sequoia_like.core.growing import grow_moments
+
+        self.load_state_dict(grown)  # type: ignore[attr-defined]
+        for value in vars(self).values():
+            if isinstance(value, Optimizer):
+                grow_moments(value)
 
     def from_scratch(self) -> Method:
         """Return the untrained method that `reference_runs` trains on each task alone.

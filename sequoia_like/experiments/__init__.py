@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from sequoia_like.experiments.studies.sweep import SweepResults as SweepResults
     from sequoia_like.experiments.studies.sweep import Trial as Trial
     from sequoia_like.experiments.studies.sweep import run_sweep as run_sweep
+    from sequoia_like.experiments.trained.agent import Agent as Agent
+    from sequoia_like.experiments.trained.extending import extend_run as extend_run
+    from sequoia_like.experiments.trained.model import Model as Model
 
 __all__, __getattr__ = lazy_exports(
     __name__,
@@ -24,5 +27,8 @@ __all__, __getattr__ = lazy_exports(
         "stored": ["resume"],
         "studies.study": ["Cell", "StudyResults", "run_study"],
         "studies.sweep": ["SweepResults", "Trial", "run_sweep"],
+        "trained.agent": ["Agent"],
+        "trained.extending": ["extend_run"],
+        "trained.model": ["Model"],
     },
 )

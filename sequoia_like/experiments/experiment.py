@@ -43,13 +43,19 @@ def _needs_all_tasks(options: Mapping[str, Any]) -> bool:
 class Choices:
     """What has been asked for, not yet checked. Precedence: preset < config file < `options`."""
 
-    def __init__(self, options: Mapping[str, Any], default_method: str | None = "baseline") -> None:
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        default_method: str | None = "baseline",
+        inherited: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`inherited` options, from an earlier run, take the place of a preset."""
         options = dict(options)
         file = options.pop("config", None)
         from_file = {} if file is None else read_options(Path(file))
         chosen = from_file | options
         preset = (
-            Preset("", {}, {})
+            Preset("", dict(inherited or {}), {})
             if chosen.get("preset") is None
             else load_preset(str(chosen["preset"]))
         )
@@ -172,8 +178,8 @@ class Choices:
             ],
         )
 
-    def build(self) -> Experiment:
-        method = self.build_method()
+    def build(self, method: Method | None = None) -> Experiment:
+        method = method or self.build_method()
         setting = self._require_setting()(**self.owned_by("setting"))
         config = Config(**self.owned_by("run"))
         # A run that has begun must outlive the preset.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.method import Method
@@ -13,6 +13,9 @@ from sequoia_like.core.user_code import importing_from
 from sequoia_like.experiments.config_files import read_options
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.runs.directory import CONFIG, is_finished, read_manifest
+
+if TYPE_CHECKING:
+    from sequoia_like.runs.stored_run import StoredRun
 
 
 def stored_options(directory: Path, manifest: dict[str, Any]) -> dict[str, Any]:
@@ -59,29 +62,28 @@ def load_method(
     If the method was built from Python objects, pass one that is built in the same way. In RL,
     `env` is the environment that it will act in, whose wrappers then get training's statistics.
     """
-    from sequoia_like.core.seeding import seeded_globals
-    from sequoia_like.core.state import unpack
-    from sequoia_like.core.view import SettingView
-    from sequoia_like.runs.checkpoints import Checkpoints
     from sequoia_like.runs.runtime import resolve_device
+    from sequoia_like.runs.stored_run import StoredRun
     from sequoia_like.settings.rl.statistics import hand_over
+
+    run = StoredRun(directory, resolve_device(device))
+    hand_over(run.source_state.get("statistics", {}), env)
+    return method_of(run, method)
+
+
+def method_of(run: StoredRun, method: Method | None) -> Method:
+    from sequoia_like.core.seeding import seeded_globals
     from sequoia_like.settings.snapshots import load_into
 
-    directory, place = Path(directory).expanduser(), resolve_device(device)
-    manifest = read_manifest(directory)
-    checkpoint = Checkpoints(directory).load_latest(place, set_damaged_aside=False)
-    if checkpoint is None:
-        raise UserError(f"{directory} has no checkpoint. A method needs state_dict to be saved.")
-    view = SettingView.from_dict(unpack(checkpoint["view"]), place)
-    if checkpoint["scores"]["fits"] < view.nb_fits:
-        warn(f"This is the method at step {checkpoint['step']}, not at the end of training.")
-    hand_over(unpack(checkpoint.get("source", {}).get("statistics", {})), env)
-    with importing_from(manifest["working_directory"]), seeded_globals(view.seed, place):
-        method = method or _rebuilt_method(stored_options(directory, manifest))
+    view, manifest = run.view, run.manifest
+    if not run.is_at_end:
+        warn(f"This is the method at step {run.checkpoint['step']}, not at the end of training.")
+    with importing_from(manifest["working_directory"]), seeded_globals(view.seed, view.device):
+        method = method or _rebuilt_method(stored_options(run.directory, manifest))
         # A method that was trained on a GPU may be loaded where these do nothing.
         method.optional |= {"precision", "cuda_graphs"}
         method.configure(view)
-    load_into(method, checkpoint)
-    method.training = False
+    load_into(method, run.checkpoint)
+    method.training, method._has_learned = False, True
     method.prepare_evaluation()
     return method

@@ -104,7 +104,7 @@ def _refuse_to_overwrite(directory: Path, resume: bool) -> None:
                 raise UserError(
                     f"{directory} has a {name} that is not from a run. Choose another output_dir."
                 )
-    elif not resume and any((directory / CHECKPOINTS).glob("*.pt")):
+    elif not resume and any((directory / CHECKPOINTS).glob("[0-9]*.pt")):
         raise UserError(
             f"{directory} holds an unfinished run. Continue it with `sequoia-like resume`, or "
             "delete it."

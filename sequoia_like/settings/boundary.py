@@ -41,7 +41,7 @@ def make_view(setting: Definition, source: TaskSource, config: Config) -> Settin
         observation_space=private_copy(source.observation_space, seed),
         action_space=private_copy(source.action_space, seed),
         nb_tasks=source.nb_tasks,
-        nb_fits=len(source.visits) if assumptions.fit_per_task else 1,
+        nb_fits=source.nb_fits or (len(source.visits) if assumptions.fit_per_task else 1),
         batch_size=source.batch_size,
         budget=source.budget,
         task_classes=source.task_classes if assumptions.train_task_labels else None,

@@ -12,9 +12,17 @@ from sequoia_like.core.errors import NoEffect, UserError
 from sequoia_like.core.options import CheckedOptions, Count, Index
 
 if TYPE_CHECKING:
+    from sequoia_like.settings.history import History
     from sequoia_like.settings.source import TaskSource
 
 DEFAULT_NB_TASKS = 5
+# The options that make several tasks of a setting's data or environment.
+DIVIDING_OPTIONS = (
+    *("nb_tasks", "task_sequence", "cycles", "shift", "domains", "increment", "nb_classes"),
+    *("class_order", "class_order_seed", "train_samples_per_class", "imbalance_ratio"),
+    *("imbalance_order", "disjoint_share", "blurry_share", "blurry_sizes", "test_tasks"),
+    "shared_test_set",
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,6 +50,10 @@ class Definition(CheckedOptions, ABC):
     @abstractmethod
     def make_source(self, config: Config) -> TaskSource:
         """Load the data or make the tasks of one run."""
+
+    def make_extension(self, config: Config, history: History) -> TaskSource:
+        """The tasks of earlier runs, followed by this setting's data or environment as one more."""
+        raise UserError(f"A run in {self.name} cannot be extended.")
 
     def task_count(self, implied: int | None = None, implied_by: str = "") -> int:
         """The number of tasks, given what another option implies."""

@@ -10,7 +10,7 @@ import torch
 from sequoia_like.core import ranks
 from sequoia_like.core.absence import RecordedOptions
 from sequoia_like.core.config import Config
-from sequoia_like.core.errors import NotApplicable, UserError
+from sequoia_like.core.errors import NotApplicable, UserError, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.seeding import derive_seed, seeded_globals
@@ -21,6 +21,7 @@ from sequoia_like.runs.idle_gpu import has_gpu, say_gpu_is_idle
 from sequoia_like.runs.runtime import flushing_denormals, resolve_device, torch_threads
 from sequoia_like.runs.trackers import check_trackers
 from sequoia_like.settings.definition import Definition
+from sequoia_like.settings.extension import ExtendedRun, extended_source
 from sequoia_like.settings.out_of_memory import explaining_memory
 from sequoia_like.settings.protocol import Run
 from sequoia_like.settings.resolved import using_options
@@ -43,6 +44,16 @@ def launch(
     setting: Definition, method: Method, config: Config, make_run: Callable[..., Run] = Run
 ) -> Results:
     _check(setting, method, config)
+    if method._has_learned and not config.resume and config.extends is None:
+        warn(
+            f"{method.name} has been trained, but apply starts afresh, without what it has "
+            "learned. To go on from a stored run, use extend_run or `sequoia-like extend`."
+        )
+    method._has_learned = False
+    if config.extends is not None:
+        if method.processes() > 1:
+            raise UserError("An extension runs in one process. Set trainer_options to none.")
+        make_run = ExtendedRun
     size, outer = method.processes(), distributed.under_torchrun()
     _check_processes(method, outer)
     if config.threads is None:
@@ -66,6 +77,8 @@ def dry_run(
 ) -> RecordedOptions:
     """Raise what a run would raise before training, and return its effective options."""
     _check(setting, method, config)
+    if config.extends is not None:
+        raise UserError("extends is for a single run, and not for a study or a sweep.")
     with explaining_memory(setting, method, config), _prepared(setting, config):
         return Run(setting, source, method, config).configure()
 
@@ -102,6 +115,11 @@ def _prepared(setting: Definition, config: Config) -> Iterator[None]:
         yield
 
 
+def _make_source(setting: Definition, config: Config) -> TaskSource:
+    is_extension = config.extends is not None
+    return extended_source(setting, config) if is_extension else setting.make_source(config)
+
+
 def _run(
     setting: Definition,
     method: Method,
@@ -116,7 +134,7 @@ def _run(
         using_options(setting, method, config),
         _prepared(setting, config),
         nullcontext() if config.output_dir is None else claimed(config.output_dir, config.resume),
-        closing(setting.make_source(config)) as source,
+        closing(_make_source(setting, config)) as source,
         # After the data, which is then downloaded once.
         others or nullcontext(),
     ):

@@ -62,6 +62,10 @@ class Run:
                 raise NoEffect(option, f"on {method.name}, which has no state_dict")
             if getattr(config, option) is not None and not method.resumes_within_fit:
                 raise NoEffect(option, f"on {method.name}, which saves between tasks")
+        if config.keep_checkpoints == "tasks" and not method.can_resume:
+            raise NoEffect("keep_checkpoints", f"on {method.name}, which has no state_dict")
+        if config.keep_checkpoints == "tasks" and self.assumptions.stream == "mixed":
+            raise NoEffect("keep_checkpoints", f"in {setting.name}, which mixes all tasks")
         if config.reference_runs and (source.score_bounds is None or None in source.visits):
             raise UserError(
                 "reference_runs needs an RL setting with score_bounds, and tasks in turn."
@@ -99,7 +103,8 @@ class Run:
         if earlier is not None:
             return earlier
         if resumes:
-            self.snapshots.restore()
+            self._restore()
+        self._rows_kept = len(self.board.rows)
         if self.method.takes_batches_on_device:
             self.source.deliver_to(self.view.device)
         self.tracking = Tracking(
@@ -115,9 +120,13 @@ class Run:
                 self.tracking.close(succeeded=False)
                 raise
             self.tracking.close(succeeded=True)
+            self.method._has_learned = True
             # The signal came too late to stop this run, but the program may have more of them.
             self._stop_if_asked()
         return results
+
+    def _restore(self) -> None:
+        self.snapshots.restore()
 
     @contextmanager
     def _profiling(self) -> Iterator[None]:
@@ -144,12 +153,15 @@ class Run:
         if number := self._signal():
             stop_for(number)
 
-    def _train(self) -> None:
-        board, config = self.board, self.config
-        self._clock = time.perf_counter()
+    def _start_clock(self) -> None:
+        config, self._clock = self.config, time.perf_counter()
         self._cadence = Cadence(
             config.checkpoint_every, config.checkpoint_minutes, self.snapshots.step
         )
+
+    def _train(self) -> None:
+        board = self.board
+        self._start_clock()
         if not len(board.initial):
             board.begin(self._evaluate(0, row=-1).by_task)
             self._evaluate_end_of_area()
@@ -260,7 +272,7 @@ class Run:
             # A checkpoint counts the rows of the metrics, so it is not written without them.
             with timed("checkpoints", whole=True):
                 self.tracking.save()
-                self.snapshots.take(step, gates, self.tracking.rows)
+                self.snapshots.take(step, gates, self.tracking.rows, self._tasks_to_keep())
         except WriteFailed as error:
             # The last one is the trained method. Until then, the disk may yet get room.
             references = self.source.nb_tasks if self.reference is not None else 0
@@ -268,6 +280,16 @@ class Run:
                 raise
             warn(f"{error} The run goes on without this checkpoint.")
         self._cadence.restart(step)
+
+    def _tasks_to_keep(self) -> list[int]:
+        """Those that have ended since the last checkpoint."""
+        if self.config.keep_checkpoints != "tasks":
+            return []
+        ended, self._rows_kept = (
+            self.source.visits[self._rows_kept : self._rows_saved],
+            self._rows_saved,
+        )
+        return [task for task in ended if task is not None]
 
     def _count_time(self, activity: str) -> None:
         before, self._clock = self._clock, time.perf_counter()

@@ -55,6 +55,7 @@ def resolved_config(
         | source.resolved_options
         | run
         | {"threads": torch.get_num_threads()}
+        | ({} if config.extends is None else {"extends": config.extends.absolute()})
         # A run cannot be resumed on another kind of device.
         | ({"device": resolve_device("auto").type} if config.device == "auto" else {})
     )

@@ -86,6 +86,17 @@ class Scoreboard(Stateful):
         self.auc: list[float] = []
         self.reference_auc: list[float] = []
 
+    def go_on_from(self, state: dict[str, Any], pooled: Series) -> None:
+        """From the scores of a run with one task fewer. `pooled` is from its results."""
+
+        def widened(scores: np.ndarray) -> np.ndarray:
+            return np.concatenate([scores, np.full((*scores.shape[:-1], 1), np.nan)], -1)
+
+        self.load_state_dict(state)
+        self.initial, self.rows, self.curve = map(widened, (self.initial, self.rows, self.curve))
+        self.pooled = {name: np.array(values, float) for name, values in pooled.items()}
+        self.subset_rows, self.auc, self.reference_auc = {}, [], []
+
     def begin(self, metrics: Sequence[Metrics | None]) -> None:
         self.initial, self.latest = np.array(scores_of(metrics)), _total(metrics)
 

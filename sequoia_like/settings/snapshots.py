@@ -1,6 +1,7 @@
 """What a checkpoint holds, and putting it back."""
 
 import io
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,9 @@ class Snapshots:
         self._gates: dict[str, Any] = {}
         self._generators: dict[str, Any] | None = None
 
-    def take(self, step: int, gates: dict[str, Gate], log_rows: int) -> None:
+    def take(
+        self, step: int, gates: dict[str, Gate], log_rows: int, after_tasks: Iterable[int] = ()
+    ) -> None:
         """`gates` is empty between two fits. It can raise `WriteFailed`."""
         if not self.are_taken:
             return
@@ -74,7 +77,7 @@ class Snapshots:
         try:
             packed = pack(self._method.state_dict())
             method = with_references(packed, self._method.pretrained_models())
-            self._files.save(pack(state) | {"method": method})
+            self._files.save(pack(state) | {"method": method}, after_tasks)
         except (TrainingDiverged, WriteFailed):
             raise
         except (TypeError, OSError, RuntimeError) as error:

@@ -136,6 +136,8 @@ class TaskSource(ABC):
     # Steps in one fit; see `SettingView.budget`.
     budget: int | None
     has_validation: bool
+    # How many times `fit` is called, in all. None: once for each visit, or once for the stream.
+    nb_fits: int | None = None
     task_classes: tuple[tuple[int, ...], ...] | None = None
     normalisation: Normalisation | None = None
     labels: list[Any] | None = None
@@ -169,7 +171,8 @@ class TaskSource(ABC):
     def begun(self, row: int) -> set[int]:
         """The tasks of the visits up to this row's, as the metrics count them."""
         visits = self.visits[: row + 1]
-        return {task for task in range(self.nb_tasks) if task in visits or None in visits}
+        mixed = set(range(self.nb_tasks)) - set(self.visits) if None in visits else set()
+        return mixed | {task for task in visits if task is not None}
 
     @abstractmethod
     def describe_tasks(self) -> list[dict[str, Any]]:

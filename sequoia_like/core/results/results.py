@@ -98,7 +98,7 @@ class Results:
 
     @property
     def objective(self) -> float:
-        """The mean final score, with tasks weighted equally."""
+        """The mean final score, with tasks weighted equally. NaN if a task was not scored."""
         return float(self.transfer_matrix[-1].mean())
 
     @property
@@ -111,7 +111,7 @@ class Results:
         """The row of each task's first visit."""
         tasks = range(len(self.initial_scores))
         return np.array(
-            [0 if None in self.row_tasks else self.row_tasks.index(task) for task in tasks]
+            [self.row_tasks.index(task) if task in self.row_tasks else 0 for task in tasks]
         )
 
     @property
@@ -173,7 +173,7 @@ class Results:
         stored["curve"] = [
             vars(point) | {"scores": with_none(point.scores)} for point in self.curve
         ]
-        head = {"objective": self.objective, "metrics": self.metrics}
+        head = {"objective": with_none([self.objective])[0], "metrics": self.metrics}
         return to_plain(formats.RESULTS.stamped(head | stored))
 
     def save_to_dir(self, directory: str | Path) -> None:

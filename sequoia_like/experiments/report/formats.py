@@ -22,7 +22,7 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
 _TEXT_COLUMNS = 2
 
 
-def _for_spreadsheets(value: Any) -> Any:
+def for_spreadsheets(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
@@ -30,7 +30,7 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, list({name: None for record in records for name in record}))
     writer.writeheader()
-    writer.writerows({name: _for_spreadsheets(v) for name, v in each.items()} for each in records)
+    writer.writerows({name: for_spreadsheets(v) for name, v in each.items()} for each in records)
     return text.getvalue()
 
 

@@ -85,6 +85,9 @@ def _problem_names(results: Results) -> set[str]:
 def _problem_options(run: Run) -> RecordedOptions:
     results = run.results
     shape = {"objective": results.objective_name, "matrix": results.transfer_matrix.shape}
+    if results.config.get("extends"):
+        # Its options tell only of its last task.
+        shape["earlier_samples"] = [task.get("train_samples") for task in results.tasks[:-1]]
     return _only(results, _problem_names(results).__contains__, **shape)
 
 
@@ -207,6 +210,8 @@ def gather(directory: Path) -> Findings:
         if (folder / RESULTS).exists():
             try:
                 results = Results.load(folder)
+                if np.isnan(results.objective):
+                    raise UserError(f"{relative} is not ranked: some of its tasks were not scored.")
                 name, problem = (
                     cell.get("name", results.method),
                     cell.get("problem", results.setting),

@@ -90,6 +90,8 @@ class BaselineModel(Learner):
             representations, extras = prompted.split(representations)
         if self.task_inference is not None:
             if observations.task_labels is None:
+                if torch.compiler.is_exporting():
+                    raise UserError("task_inference picks a head for each sample in Python.")
                 tasks = self.task_inference(self.heads, seen, representations)
                 observations, seen = (replace(o, task_labels=tasks) for o in (observations, seen))
             elif self.training:

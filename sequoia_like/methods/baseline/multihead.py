@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards, map_tensors
 from sequoia_like.core.distributions import MASKED, Categorical, Prediction
 from sequoia_like.core.loss import Loss
+from sequoia_like.core.tracing import TRACED_TASK
 from sequoia_like.core.transfers import on_host, to_device
 from sequoia_like.methods.baseline.heads.base import OutputHead
 from sequoia_like.methods.data.rows import Rollout, Targets
@@ -21,6 +22,8 @@ T = TypeVar("T")
 
 def task_groups(labels: Tensor) -> list[tuple[int, Tensor | None]]:
     """Each task that is present, with its rows; None stands for all rows."""
+    if (traced := TRACED_TASK.get()) is not None:
+        return [(traced, None)]
     known = on_host(labels)
     tasks = sorted(set(known.tolist()))
     if len(tasks) == 1:

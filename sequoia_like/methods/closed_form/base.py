@@ -13,8 +13,10 @@ from torch.nn import functional as F
 from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.devices import moved_to
+from sequoia_like.core.distributions import MASKED, Categorical, Prediction
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import NotApplicable, TrainingDiverged
+from sequoia_like.core.growing import with_columns
 from sequoia_like.core.method import Method
 from sequoia_like.core.pretrained import Pretrained
 from sequoia_like.core.profile import timed
@@ -132,6 +134,15 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         super().load_state_dict(moved_to(self.setting.device, state))
         self._solution = None
 
+    def load_extended(self, state: Any, grown: Any, previous: SettingView) -> None:
+        self.load_state_dict(state)
+        if self.setting.is_classification:
+            count = len(self.setting.no_classes())
+            self._sums |= {
+                k: with_columns(self._sums[k], count) for k in {"y", "hy"} & {*self._sums}
+            }
+            self._waiting = [(features, with_columns(y, count)) for features, y in self._waiting]
+
     def pretrained_models(self) -> list[Pretrained]:
         return pretrained_in(self.encoder)
 
@@ -141,7 +152,7 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
     def _features(self, observations: Observations) -> Tensor:
         with timed("forward"), torch.no_grad(), self._runner.arithmetic():
             features = self.encoder(observations.to(self.setting.device).x)
-        if not features.isfinite().all():
+        if not torch.compiler.is_exporting() and not features.isfinite().all():
             raise TrainingDiverged("The encoder's features are NaN or infinite.")
         return features.double()
 
@@ -166,9 +177,12 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
         new |= self.sums_by_class(h, y)
         return self._sums | {name: value + self._sums.get(name, 0) for name, value in new.items()}
 
-    def get_actions(self, observations: Observations, action_space: Space[Any]) -> Actions:
+    def prepare_evaluation(self) -> None:
         if self._solution is None and (sums := self._all_sums()):
             self._solution = (*self.solve(sums), sums["y"] > 0)
+
+    def get_actions(self, observations: Observations, action_space: Space[Any]) -> Actions:
+        ClosedFormMethod.prepare_evaluation(self)
         is_classes = isinstance(action_space, Discrete)
         shape = (int(action_space.n),) if isinstance(action_space, Discrete) else action_space.shape
         scores = torch.zeros(observations.batch_size, *(shape or ()), dtype=torch.float64)
@@ -177,9 +191,10 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
             h = self.lift(self._features(observations))
             scores = self.scores(h, weights, bias).cpu().view_as(scores)
             if is_classes:
-                scores[:, ~met.cpu()] = torch.finfo(scores.dtype).min
+                scores = scores.masked_fill(~met.cpu(), torch.finfo(scores.dtype).min)
         if not is_classes:
             return Actions(scores.float())
         if observations.task_labels is not None and self.setting.assumptions.test_task_labels:
-            scores[~self.setting.classes_by_task()[observations.task_labels.cpu()]] = -torch.inf
-        return Actions(scores.argmax(1))
+            is_own = self.setting.classes_by_task()[observations.task_labels.cpu()]
+            scores = scores.masked_fill(~is_own, -torch.inf)
+        return Prediction(scores.argmax(1), Categorical(scores.clamp(min=MASKED)))

@@ -1,6 +1,8 @@
 """The replay buffer, for samples in SL and transitions in RL."""
 
 import sys
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -119,6 +121,10 @@ class ReplayBuffer(Stateful):
     @property
     def nbytes(self) -> int:
         return self._stored[: self._size].nbytes if self._size else 0
+
+    def change_extras(self, change: Callable[[dict[str, Tensor]], dict[str, Tensor]]) -> None:
+        if self._storage is not None:
+            self._storage = replace(self._storage, extras=change(self._storage.extras or {}))
 
     def sample(self, count: int) -> Rows:
         """Draw `count` samples without replacement, or all of them if there are fewer."""

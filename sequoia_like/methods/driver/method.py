@@ -419,7 +419,8 @@ class DrivenMethod(Method, Stateful):
         forward_pass = self.model(observations)
         self._evaluation_state.keep(forward_pass.representations)
         # The argmax of NaN is a class like any other, and would be scored.
-        if not all(map(is_finite, tensors_of(forward_pass.actions))):
+        outputs = () if torch.compiler.is_exporting() else tensors_of(forward_pass.actions)
+        if not all(map(is_finite, outputs)):
             raise TrainingDiverged("The model's outputs are NaN or infinite.")
         actions, others = forward_pass.actions, dict[str, torch.Tensor]()
         for strategy in self.strategies:
@@ -483,6 +484,17 @@ class DrivenMethod(Method, Stateful):
             "fitting": None if self._fitting is None else self._fitting.state_dict(),
             "scaler": None if (scaler := self._trainers.scaler) is None else scaler.state_dict(),
         }
+
+    def load_extended(self, state: Any, grown: Any, previous: SettingView) -> None:
+        self.updater.optimisation.check_extension()
+        # The optimiser's lists of parameters are brought up to date from the model itself.
+        self.load_state_dict(
+            state | {key: grown[key] for key in ("model", "strategies", "routine")}
+        )
+        self.updater.optimisation.extend()
+        self.updater.parameters.refresh(has_grown=True)
+        for strategy in self.strategies:
+            strategy.on_extended(previous)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Call `configure` first, with the view of the same setting."""

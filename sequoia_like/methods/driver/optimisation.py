@@ -12,6 +12,7 @@ from torch import nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.growing import grow_moments
 from sequoia_like.core.options import refuse_unknown
 from sequoia_like.core.profile import timed
 from sequoia_like.core.state import Stateful
@@ -152,6 +153,18 @@ class Optimisation(Stateful):
         self._fresh_groups = [dict(group) for group in optimizer.param_groups]
         self._shapes = {parameter: parameter.shape for parameter in parameters}
         return optimizer
+
+    def check_extension(self) -> None:
+        if self._options.lr_schedule != "constant" and not self._options.reset_schedule:
+            raise UserError(
+                "With reset_schedule false, the lr_schedule has run out with the tasks that it was "
+                "planned for. Set reset_schedule to true."
+            )
+
+    def extend(self) -> None:
+        """After loading the state of a run with fewer classes, and perhaps other rates."""
+        grow_moments(self.optimizer)
+        self.restore_rates()
 
     def is_resized(self) -> bool:
         return any(parameter.shape != shape for parameter, shape in self._shapes.items())

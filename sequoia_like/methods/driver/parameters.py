@@ -63,11 +63,14 @@ class TrainedParameters:
             self.refresh()
 
     def refresh(
-        self, options_changed: bool = False, layout: Mapping[str, Any] | None = None
+        self,
+        options_changed: bool = False,
+        layout: Mapping[str, Any] | None = None,
+        has_grown: bool = False,
     ) -> None:
         """Take up any change. A stored `layout` stands in for what the strategies ask."""
         learner, before = self._learner, self.named
-        has_grown, self._may_have_grown = self._structure != Structure(learner), False
+        has_grown, self._may_have_grown = has_grown or self._structure != Structure(learner), False
         is_resized = has_grown and self._optimisation.is_resized()
         if has_grown or self._flags != [parameter.requires_grad for parameter in self.all]:
             if has_grown:

@@ -154,7 +154,7 @@ class CachedEncoder(FrozenEncoder):
 
     def forward(self, x: Any) -> Tensor:
         tensors = [*self.network.parameters(), *self.network.buffers()]
-        if not self._is_fixed([*tensors_of(x), *tensors]):
+        if torch.compiler.is_exporting() or not self._is_fixed([*tensors_of(x), *tensors]):
             return super().forward(x)
         identity = self._identity(x, tensors)
         parts = [part.cpu() for part in tensors_of(x)]

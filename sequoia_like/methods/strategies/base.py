@@ -154,6 +154,13 @@ class Strategy(Configurable, Stateful):
         Define it if you keep something for each parameter. `renamed` maps old names to new ones.
         """
 
+    def on_extended(self, previous: SettingView) -> None:
+        """Called when a finished run goes on with a further task, after its state has been loaded.
+
+        `self.setting` has that task, and perhaps more classes. State that `configure` builds has
+        grown with them. Grow any other, or raise `UserError` if the strategy cannot go on.
+        """
+
     def on_task_start(self, task_id: int) -> None:
         """Called at the start of each task, if the setting reveals task boundaries."""
 

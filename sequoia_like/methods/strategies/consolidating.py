@@ -15,7 +15,10 @@ Period = AtLeastTwo
 
 def warn_if_one_task(name: str, setting: SettingView) -> None:
     if setting.nb_fits == 1:
-        warn(f"{name} first acts after a task has ended, so here it equals fine-tuning.")
+        warn(
+            f"{name} first acts after a task has ended, so it equals fine-tuning "
+            "until the run is extended."
+        )
 
 
 class ConsolidatingStrategy(Strategy):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box
 from torch import Tensor
 
 from sequoia_like.core.batch import Inputs, Observations, Rewards
@@ -110,7 +110,7 @@ class Lanes:
             self._histories[lane].append(parameters)
 
     def observations(self) -> Observations:
-        labels, done = self.task_of_lane.copy(), self._is_first.copy()
+        labels, done = self.task_of_lane + self._tasks.first_task, self._is_first.copy()
         return Observations(self._inputs(), torch.from_numpy(labels), torch.from_numpy(done))
 
     def _inputs(self) -> Inputs:
@@ -118,22 +118,12 @@ class Lanes:
             return as_inputs({key: array.copy() for key, array in self._x.items()})
         return as_inputs(self._tasks.permutations.observations(self._x, self.task_of_lane))
 
-    def _native_actions(self, actions: np.ndarray) -> np.ndarray:
-        tasks, space = self._tasks, self._tasks.action_space
-        if tasks.permutations is not None:
-            actions = tasks.permutations.actions(actions, self.task_of_lane)
-        if isinstance(space, Discrete):
-            if tasks.shift is None:
-                return tasks.native_actions[self.task_of_lane, actions]
-            return tasks.native_actions[0][actions]
-        if isinstance(space, Box):
-            actions = (np.minimum(np.maximum(actions, space.low), space.high).T * self._gains).T
-        return actions.astype(space.dtype)
-
     def step(self, actions: Tensor, lanes: Sequence[int]) -> tuple[Rewards, list[int]]:
         """Step some lanes; the others keep their row. Also returns the lanes that ended."""
         given = actions.numpy()
-        rewards, *ends, verdicts = self._envs.step(self._native_actions(given), lanes)
+        rewards, *ends, verdicts = self._envs.step(
+            self._tasks.in_native_form(given, self.task_of_lane, self._gains), lanes
+        )
         plain, success = given.tolist(), np.zeros(self.count, dtype=bool)
         for lane in lanes:
             self._histories[lane].append(plain[lane])

@@ -58,7 +58,17 @@ class EnvironmentFactory:
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __call__(self) -> gym.Env[Any, Any]:
-        env = self._from_id() if isinstance(self._maker, str) else self._from_function()
+        return self.wrapped(self.bare())
+
+    @property
+    def has_pixels(self) -> bool:
+        return bool(self._image_size)
+
+    def bare(self) -> gym.Env[Any, Any]:
+        """As `dataset` gives it, without the setting's wrappers."""
+        return self._from_id() if isinstance(self._maker, str) else self._from_function()
+
+    def wrapped(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
         env = Pictures(env, self._image_size) if self._image_size else env
         for wrapper, arguments in self._wrappers:
             try:

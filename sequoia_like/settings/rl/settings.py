@@ -11,6 +11,7 @@ from sequoia_like.settings.base import Setting
 from sequoia_like.settings.rl.options import RLOptions
 
 if TYPE_CHECKING:
+    from sequoia_like.settings.history import History
     from sequoia_like.settings.source import TaskSource
 
 
@@ -26,6 +27,12 @@ class ContinualRLSetting(RLOptions, Setting):
         from sequoia_like.settings.rl.source import ReinforcementSource
 
         return ReinforcementSource(self, config)
+
+    def make_extension(self, config: Config, history: History) -> TaskSource:
+        from sequoia_like.settings.rl.extended import ExtendedEnvironments
+
+        # One environment would otherwise be made into five tasks.
+        return ExtendedEnvironments(replace(self, nb_tasks=1), config, history)
 
 
 class DiscreteTaskAgnosticRLSetting(ContinualRLSetting):

@@ -23,7 +23,7 @@ class ReinforcementSource(TaskSource):
 
     def __init__(self, setting: RLOptions, config: Config) -> None:
         self._setting, self._config = setting, config
-        self._tasks = tasks = TaskSet(setting, config.seed)
+        self.tasks = tasks = TaskSet(setting, config.seed)
         self.observation_space, self.action_space = tasks.observation_space, tasks.action_space
         self.nb_tasks = tasks.count
         self.batch_size = setting.num_envs
@@ -46,24 +46,24 @@ class ReinforcementSource(TaskSource):
 
     def only(self, task: int) -> TaskSource:
         alone = copy.copy(self)
-        alone._tasks = self._tasks.untrained()
+        alone.tasks = self.tasks.untrained()
         alone._plan([task])
         return alone
 
     def state_dict(self) -> dict[str, Any]:
-        return {"statistics": pack(self._tasks.statistics.values())}
+        return {"statistics": pack(self.tasks.statistics.values())}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._tasks.statistics.assign(unpack(state.get("statistics", {})))
+        self.tasks.statistics.assign(unpack(state.get("statistics", {})))
 
     def _visits_of_fit(self, fit: int) -> list[int | None]:
         return [self.visits[fit]] if self._setting.assumptions.fit_per_task else self.visits
 
     def train_stream(self, fit: int) -> Stream:
         if fit == 0 and self._setting.wrapper_statistics == "shared":
-            warn_of_wrappers_that_remember(self._tasks)
+            warn_of_wrappers_that_remember(self.tasks)
         return TrainingStream(
-            self._tasks,
+            self.tasks,
             self._visits_of_fit(fit),
             drifts=self._setting.assumptions.stream == "drifts",
             steps_per_visit=self._steps_per_visit,
@@ -75,7 +75,7 @@ class ReinforcementSource(TaskSource):
         task = self.visits[fit]
         tasks = list(range(self.nb_tasks)) if task is None else [task]
         seed = derive_seed(self._config.seed, "valid episodes", fit)
-        return ValidationStream(self._tasks, tasks * self._setting.test_episodes_per_task, seed)
+        return ValidationStream(self.tasks, tasks * self._setting.test_episodes_per_task, seed)
 
     def _quotas(self, subset: int | None) -> list[list[tuple[int, int]]]:
         """The task and the seed of each episode of each lane, the same in every evaluation."""
@@ -103,7 +103,7 @@ class ReinforcementSource(TaskSource):
         def goes_on(lane: int) -> bool:
             return any(task in wanted for task, _ in quotas[lane])
 
-        with closing(Lanes(self._tasks, len(quotas))) as lanes:
+        with closing(Lanes(self.tasks, len(quotas))) as lanes:
             playing = list(filter(goes_on, range(len(quotas))))
             for lane, quota in enumerate(quotas):
                 lanes.reset(lane, *quota.pop())
@@ -119,4 +119,4 @@ class ReinforcementSource(TaskSource):
         return Evaluation(list(metrics)).of_tasks(wanted)
 
     def describe_tasks(self) -> list[dict[str, Any]]:
-        return [self._tasks.describe(task) for task in range(self.nb_tasks)]
+        return [self.tasks.describe(task) for task in range(self.nb_tasks)]

@@ -60,6 +60,11 @@ class Statistics:
     def __bool__(self) -> bool:
         return bool(self._shared)
 
+    def joined_with(self, other: "Statistics") -> "Statistics":
+        """Itself, now also with those that only `other` has."""
+        self._shared = other._shared | self._shared
+        return self
+
     def lend(self, to: Mapping[str, tuple[Any, str]], frozen: bool) -> None:
         for key in to.keys() & self._shared.keys():
             statistic = self._shared[key]

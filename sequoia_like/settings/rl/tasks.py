@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.seeding import numpy_generator
@@ -29,6 +29,11 @@ from sequoia_like.settings.rl.statistics import Statistics
 class TaskSet:
     # The space of each part of an observation, as a method sees it.
     boxes: dict[str | None, Box]
+    action_space: gym.Space[Any]
+    # For each environment, what it calls each of a method's discrete actions.
+    native_actions: np.ndarray
+    # In an extended run, the number by which a method knows the first of these tasks.
+    first_task = 0
 
     def __init__(self, setting: RLOptions, seed: int) -> None:
         listed = isinstance(setting.dataset, tuple)
@@ -94,6 +99,30 @@ class TaskSet:
         self.moot_options = tuple(name for name, reason in matters.items() if not reason)
         self._warnings: set[str] = set()
 
+    def fit_into(self, inputs: gym.Space[Any], actions: gym.Space[Any], first_task: int) -> None:
+        """For a method that was built for other tasks, whose spaces may be larger."""
+        boxes: Any = dict(inputs.spaces) if isinstance(inputs, Dict) else {None: inputs}
+        fits = boxes.keys() == self.boxes.keys() and all(
+            own.shape[1:] == boxes[key].shape[1:] and own.shape[0] <= boxes[key].shape[0]
+            for key, own in self.boxes.items()
+        )
+        if isinstance(actions, Discrete) and isinstance(self.action_space, Discrete):
+            if fits := fits and self.action_space.n <= actions.n:
+                lacking = self.native_actions[:, [0] * int(actions.n - self.action_space.n)]
+                self.native_actions = np.concatenate([self.native_actions, lacking], 1)
+        elif actions != self.action_space:
+            fits = False
+        if not fits:
+            raise UserError(
+                f"The agent was built for {inputs} and {actions}, but {self.factories[0].name} has "
+                f"{self.observation_space} and {self.action_space}. A further task may have fewer "
+                "channels or discrete actions, but not more, and must otherwise be the same."
+            )
+        if any(own.shape != boxes[key].shape for key, own in self.boxes.items()):
+            # Its own simulation in arrays has no room for the padding.
+            self.plain_class = None
+        self.boxes, self.action_space, self.first_task = boxes, actions, first_task
+
     def untrained(self) -> Self:
         """The same tasks, whose wrappers have learned nothing."""
         tasks = copy.copy(self)
@@ -125,7 +154,7 @@ class TaskSet:
             raise UserError(
                 f"Actions in {spaces[0]} cannot be given as a tensor. Wrap the environment."
             )
-        self.action_space: gym.Space[Any] = spaces[0]
+        self.action_space = spaces[0]
         if discrete:
             count = max(int(space.n) for space in discrete)
             self.action_space = Discrete(count)
@@ -155,6 +184,19 @@ class TaskSet:
             )
         defaults = {name: self.physics.defaults[name] for task in changes for name in task}
         return [defaults | task for task in changes]
+
+    def in_native_form(self, actions: np.ndarray, tasks: np.ndarray, gains: Any = 1) -> np.ndarray:
+        """A method's actions, as their tasks' environments take them."""
+        space = self.action_space
+        if self.permutations is not None:
+            actions = self.permutations.actions(actions, tasks)
+        if isinstance(space, Discrete):
+            if self.shift is None:
+                return self.native_actions[tasks, actions]
+            return self.native_actions[0][actions]
+        if isinstance(space, Box):
+            actions = (np.minimum(np.maximum(actions, space.low), space.high).T * gains).T
+        return actions.astype(space.dtype)
 
     def factory_index(self, task: int) -> int:
         return task if self.shift is None else 0

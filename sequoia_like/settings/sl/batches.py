@@ -62,8 +62,8 @@ class Batches:
             return batches
         return ((replace(seen, x=fields.apart(seen.x)), y) for seen, y in batches)
 
-    def _prepared(self, x: Tensor, tasks: Tensor) -> Tensor:
-        if self.pixel_max is not None:
+    def prepared(self, x: Tensor, tasks: Tensor) -> Tensor:
+        if self.pixel_max is not None and not x.is_floating_point():
             x = pixels_of(x, self.pixel_max)
         if self.shift is not None:
             x = self.shift(x, tasks)
@@ -77,7 +77,7 @@ class Batches:
     ) -> Iterator[Labelled]:
         for x, rows, labels in zip(self._read(part, samples), samples, tasks, strict=True):
             # A view would let a method read the tasks of the whole pass.
-            observations = Observations(self._prepared(x, labels), labels.clone())
+            observations = Observations(self.prepared(x, labels), labels.clone())
             yield observations, Rewards(self.y[part].index_select(0, rows))
 
     def _kept_on_device(self, part: str) -> Tensor | None:
@@ -91,13 +91,13 @@ class Batches:
         device, by_batch = self.device, samples.split(size)
         # A GPU has few kernels for 16-bit pixels.
         if self.has_users_transforms or self.x[part].dtype == torch.uint16:
-            made = map(self._prepared, self._read(part, by_batch), tasks.split(size))
+            made = map(self.prepared, self._read(part, by_batch), tasks.split(size))
             return _prefetched(made, device)
         if (kept := self._kept_on_device(part)) is None:
             raw = _prefetched(self._read(part, by_batch), device)
         else:
             raw = (kept.index_select(0, rows) for rows in to_device(samples, device).split(size))
-        return map(self._prepared, raw, to_device(tasks, device).split(size))
+        return map(self.prepared, raw, to_device(tasks, device).split(size))
 
     def _on_device(
         self, part: str, samples: Tensor, tasks: Tensor, size: int

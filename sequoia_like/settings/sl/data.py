@@ -56,6 +56,15 @@ def checksum_of(arrays: Iterable[Tensor | LazyInputs | np.ndarray], total: int =
     return total
 
 
+def row_checksums(x: Tensor | LazyInputs, y: np.ndarray) -> np.ndarray:
+    """Their sum tells a set of labelled samples, in whatever order."""
+    size = int(np.prod(x.shape[1:])) * x.dtype.itemsize
+    batches = read_batches(x, [np.arange(run.start, run.stop) for run in blocks(len(x), size)])
+    rows = (row for batch in batches for row in batch.contiguous().numpy())
+    pairs = zip(rows, y, strict=True)
+    return np.array([zlib.crc32(row.tobytes() + label.tobytes()) for row, label in pairs], int)
+
+
 @dataclass(frozen=True)
 class Part:
     """Training or test samples. Images are channels first, and keep their type until batched."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,8 @@ from sequoia_like.settings.sl.data import LabelledData, Part
 from sequoia_like.settings.sl.domains import join_domains
 from sequoia_like.settings.sl.fields import EXACT_IN_FLOAT32
 from sequoia_like.settings.sl.held_out import with_checked_tasks, with_test_split, with_test_tasks
-from sequoia_like.settings.sl.options import JSON_SUFFIXES, TABLE_OPTIONS, SLOptions
+from sequoia_like.settings.sl.options import TABLE_OPTIONS, TABLE_SUFFIXES, SLOptions
+from sequoia_like.settings.sl.preparation import Preparation
 from sequoia_like.settings.sl.readers import from_continuum
 from sequoia_like.settings.sl.readers.folders import image_folders, visible
 from sequoia_like.settings.sl.readers.idx import load_idx_folder
@@ -26,7 +27,6 @@ from sequoia_like.settings.sl.readers.npz import load_npz
 from sequoia_like.settings.sl.readers.samples import load_samples
 from sequoia_like.settings.sl.texts import Texts
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES)
 # Options that only some data has a use for, and which data that is.
 _ONLY_FOR = {
     **dict.fromkeys(TABLE_OPTIONS, "a table"),
@@ -51,9 +51,21 @@ def dataset_path(dataset: Any) -> Path | None:
     )
 
 
-def load_dataset(setting: SLOptions, data_dir: Path) -> LabelledData:
+def read_dataset(
+    dataset: Any, setting: SLOptions, data_dir: Path, like: Preparation | None = None
+) -> LabelledData:
+    """A table is encoded and scaled `like` an earlier run's, if that is given."""
+    return _with_target_type(_read(dataset, setting, data_dir, like), setting.target_type)
+
+
+def load_dataset(
+    setting: SLOptions,
+    data_dir: Path,
+    like: Preparation | None = None,
+    may_be_unused: Container[str] = (),
+) -> LabelledData:
     def read(dataset: Any) -> LabelledData:
-        data = _with_target_type(_read(dataset, setting, data_dir), setting.target_type)
+        data = read_dataset(dataset, setting, data_dir, like)
         return data if setting.test_tasks else with_test_split(data, setting)
 
     if setting.domains:
@@ -64,7 +76,8 @@ def load_dataset(setting: SLOptions, data_dir: Path) -> LabelledData:
     used = (*data.options_used, *(["max_text_bytes"] if data.is_text else []))
     for option, kind in _ONLY_FOR.items():
         value = getattr(setting, option)
-        if value not in (None, ()) and value is not False and option not in used:
+        is_set = value not in (None, ()) and value is not False
+        if is_set and option not in used and option not in may_be_unused:
             raise UserError(f"{option} has no effect on this dataset: it is for {kind}.")
     return (with_test_tasks if setting.test_tasks else with_checked_tasks)(data, setting)
 
@@ -115,9 +128,11 @@ def _are_texts(x: Any) -> bool:
     return False
 
 
-def _read(dataset: Any, setting: SLOptions, data_dir: Path) -> LabelledData:
+def _read(
+    dataset: Any, setting: SLOptions, data_dir: Path, like: Preparation | None
+) -> LabelledData:
     if (path := dataset_path(dataset)) is not None:
-        return _read_path(path, setting)
+        return _read_path(path, setting, like)
     if isinstance(dataset, str | os.PathLike):
         name = os.fspath(dataset)
         if name in NAMED:
@@ -158,7 +173,7 @@ def _read(dataset: Any, setting: SLOptions, data_dir: Path) -> LabelledData:
     )
 
 
-def _read_path(path: Path, setting: SLOptions) -> LabelledData:
+def _read_path(path: Path, setting: SLOptions, like: Preparation | None) -> LabelledData:
     tables = [path]
     if path.is_dir():
         files = [file for file in visible(path) if file.is_file()]
@@ -168,7 +183,7 @@ def _read_path(path: Path, setting: SLOptions) -> LabelledData:
             file
             for stem in ("train", "test")
             for file in files
-            if file.stem.lower() == stem and file.suffix.lower() in _TABLE_SUFFIXES
+            if file.stem.lower() == stem and file.suffix.lower() in TABLE_SUFFIXES
         ]
         has_folders = len(files) < len(visible(path))
         if [file.stem.lower() for file in tables] != ["train", "test"] or (
@@ -178,11 +193,11 @@ def _read_path(path: Path, setting: SLOptions) -> LabelledData:
             return replace(data, options_used=(*data.options_used, "folder_layout"))
     elif path.suffix.lower() == ".npz":
         return load_npz(path, setting.memory_limit_gb)
-    elif path.suffix.lower() not in _TABLE_SUFFIXES:
+    elif path.suffix.lower() not in TABLE_SUFFIXES:
         raise UserError(
             f"Cannot read {path}. Give a folder, or a file ending in .npz, "
-            f"{', '.join(_TABLE_SUFFIXES)}."
+            f"{', '.join(TABLE_SUFFIXES)}."
         )
     from sequoia_like.settings.sl.readers.tables import load_tables
 
-    return load_tables(tables, setting)
+    return load_tables(tables, setting, like)

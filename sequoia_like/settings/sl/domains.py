@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.normalisation import are_pixels
@@ -20,43 +19,17 @@ from sequoia_like.settings.sl.data import (
     read_batches,
 )
 from sequoia_like.settings.sl.options import SLOptions
+from sequoia_like.settings.sl.sample_format import SampleFormat
 from sequoia_like.settings.sl.texts import Texts
 
 
 @dataclass(frozen=True)
-class _Format:
-    """Of one sample."""
-
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    # The value of a full pixel.
-    scale: int
-
-    @classmethod
-    def of(cls, data: LabelledData) -> Self:
-        x = data.train.x
-        return cls(tuple(x.shape[1:]), x.dtype, 1 if x.dtype.is_floating_point else data.pixel_max)
-
-    def converted(self, x: Tensor, source: Self) -> Tensor:
-        if source == self:
-            return x
-        x = x.float() * (self.scale / source.scale)
-        if source.shape[1:] != self.shape[1:]:
-            x = F.interpolate(x, self.shape[1:], mode="bilinear", antialias=True)
-        return (
-            (x if self.dtype.is_floating_point else x.round())
-            .to(self.dtype)
-            .expand(-1, *self.shape)
-        )
-
-
-@dataclass(frozen=True)
-class _JoinedInputs:
+class JoinedInputs:
     """The domains' inputs one after another, brought to one format as they are read."""
 
     inputs: Sequence[Tensor | LazyInputs]
-    formats: Sequence[_Format]
-    common: _Format
+    formats: Sequence[SampleFormat]
+    common: SampleFormat
     # For each sample, its domain and its row there.
     places: np.ndarray
 
@@ -100,8 +73,8 @@ class _JoinedInputs:
         return whole
 
 
-def _common_format(domains: Mapping[str, LabelledData], size: Sequence[int] | None) -> _Format:
-    formats = {name: _Format.of(data) for name, data in domains.items()}
+def _common_format(domains: Mapping[str, LabelledData], size: Sequence[int] | None) -> SampleFormat:
+    formats = {name: SampleFormat.of(data) for name, data in domains.items()}
     shapes = {each.shape for each in formats.values()}
     found = "The domains' samples have the shapes " + ", ".join(
         f"{each.shape} in {name}" for name, each in formats.items()
@@ -159,7 +132,7 @@ def join_domains(domains: Mapping[str, LabelledData], setting: SLOptions) -> Lab
     """They have all been split for testing, or none has."""
     _check_alike(domains, setting)
     common, data = _common_format(domains, setting.image_size), list(domains.values())
-    formats = [_Format.of(each) for each in data]
+    formats = [SampleFormat.of(each) for each in data]
     sides = [[each.train for each in data], [each.test for each in data if each.test is not None]]
     parts = [part for side in sides for part in side]
     size = sum(len(part.y) for part in parts) * int(np.prod(common.shape)) * common.dtype.itemsize
@@ -169,7 +142,7 @@ def join_domains(domains: Mapping[str, LabelledData], setting: SLOptions) -> Lab
         counts = [len(part.y) for part in side]
         owners = np.repeat(np.arange(len(side)), counts)
         places = np.stack([owners, np.concatenate([np.arange(n) for n in counts])], 1)
-        x: Any = _JoinedInputs([part.x for part in side], formats, common, places)
+        x: Any = JoinedInputs([part.x for part in side], formats, common, places)
         if data[0].is_text:
             x = Texts(np.concatenate([own.strings for own in x.inputs]), common.shape[0])
         # A table is scaled in memory.

@@ -18,7 +18,14 @@ from sequoia_like.settings.definition import Definition
 
 BLURRY_OPTIONS = ("disjoint_share", "blurry_share", "blurry_sizes")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES)
 TABLE_OPTIONS = ("target", "task_column", "ignore_columns", "categorical_columns", "text_column")
+# Those that decide what is read, and which part of it is the test set.
+READING_OPTIONS = (
+    *TABLE_OPTIONS,
+    *("dataset", "domains", "encoding", "max_text_bytes", "folder_layout", "skip_broken_images"),
+    *("test_fraction", "split_seed", "test_tasks", "shared_test_set", "memory_limit_gb"),
+)
 ImageSize = Annotated[
     tuple[Count, ...], Check(lambda sides: len(sides) in (1, 2), "a side, or a height and a width")
 ]

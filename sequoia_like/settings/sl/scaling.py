@@ -1,5 +1,6 @@
 """Putting a table's inputs on one scale, without a look at test data or later tasks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,3 +35,20 @@ def scale_features(
         return replace(part, x=((part.x - mean) / std)[:, kept].float())
 
     return {name: scaled(part) for name, part in parts.items()}, described
+
+
+def scaled_like(x: Tensor, features: Sequence[dict[str, Any]]) -> Tensor:
+    """From double precision, with a column for each feature."""
+    mean, std = (
+        x.new_tensor([feature.get(key, neutral) for feature in features])
+        for key, neutral in (("mean", 0), ("std", 1))
+    )
+    return ((x - mean) / std).float()
+
+
+def categories_of(features: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
+    """For each column, in order. A column of numbers has none."""
+    columns: dict[str, list[str]] = {feature["column"]: [] for feature in features}
+    for feature in (feature for feature in features if "category" in feature):
+        columns[feature["column"]].append(feature["category"])
+    return columns

@@ -36,7 +36,7 @@ class ScoredSamples:
         # A sample of a subset stands for several, so that a large task keeps its weight.
         self._weights = np.full(len(picks), np.inf)
         for own, whole in zip(self._of_task, by_task, strict=True):
-            self._weights[own] = np.minimum(self._weights[own], len(whole) / len(own))
+            self._weights[own] = np.minimum(self._weights[own], len(whole) / max(1, len(own)))
 
     def keep(self, tasks: Collection[int], others: np.ndarray) -> None:
         """Drop all but these tasks' samples and those that `others` marks.

@@ -11,6 +11,7 @@ from sequoia_like.settings.base import Setting
 from sequoia_like.settings.sl.options import SLOptions
 
 if TYPE_CHECKING:
+    from sequoia_like.settings.history import History
     from sequoia_like.settings.source import TaskSource
 
 
@@ -26,6 +27,11 @@ class ContinualSLSetting(SLOptions, Setting):
         from sequoia_like.settings.sl.source import SupervisedSource
 
         return SupervisedSource(self, config)
+
+    def make_extension(self, config: Config, history: History) -> TaskSource:
+        from sequoia_like.settings.sl.extended import ExtendedSamples
+
+        return ExtendedSamples(self, config, history)
 
 
 class DiscreteTaskAgnosticSLSetting(ContinualSLSetting):

@@ -29,7 +29,7 @@ class Permute:
         self._orders = Constant(torch.tensor(list(orders)))
 
     def __call__(self, x: Tensor, tasks: Tensor) -> Tensor:
-        planes = x.reshape(len(x), -1, self._size)
+        planes = x.reshape(x.shape[0], -1, self._size)
         orders = self._orders.on(x.device)
         return planes.gather(2, orders[tasks][:, None].expand_as(planes)).view_as(x)
 

@@ -1,7 +1,6 @@
 """The tasks of a supervised run."""
 
-from collections import Counter
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,20 +9,21 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
-from sequoia_like.core.batch_sizes import evaluation_batch_size
 from sequoia_like.core.config import Config
-from sequoia_like.core.errors import ProtocolError, UserError, warn
+from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.normalisation import Normalisation
+from sequoia_like.core.plain import to_plain
 from sequoia_like.core.seeding import derive_seed, numpy_generator
-from sequoia_like.core.spaces import flat_size
-from sequoia_like.core.text import rows_of_texts, text_space, texts_of
-from sequoia_like.runs.runtime import resolve_device
+from sequoia_like.core.text import text_space
 from sequoia_like.settings.sl import splits
 from sequoia_like.settings.sl.batches import Batches
-from sequoia_like.settings.sl.data import LabelledData, blocks, checksum_of
+from sequoia_like.settings.sl.data import LabelledData, checksum_of, row_checksums
 from sequoia_like.settings.sl.datasets import dataset_path, load_dataset
 from sequoia_like.settings.sl.division import Division
 from sequoia_like.settings.sl.options import SLOptions
+from sequoia_like.settings.sl.preparation import Preparation
+from sequoia_like.settings.sl.sample_format import SampleFormat
+from sequoia_like.settings.sl.sample_source import SampleSource
 from sequoia_like.settings.sl.scaling import scale_features
 from sequoia_like.settings.sl.scoring import ScoredSamples
 from sequoia_like.settings.sl.selection import select
@@ -35,12 +35,11 @@ from sequoia_like.settings.sl.stream import (
     drifting,
     switching,
 )
-from sequoia_like.settings.sl.texts import Texts
 from sequoia_like.settings.sl.transforms import checked_transforms, transformed, with_normalisation
-from sequoia_like.settings.source import Answers, Evaluation, Moment, Predictor, Stream, TaskSource
+from sequoia_like.settings.source import Stream
 
 
-class SupervisedSource(TaskSource):
+class SupervisedSource(SampleSource):
     """Holds the data once. A task is a list of samples; a shift is applied as they are batched."""
 
     _shift: Permute | Rotate | None = None
@@ -82,10 +81,17 @@ class SupervisedSource(TaskSource):
             self._set_up_inputs_as_they_are(data)
         else:
             self._set_up_inputs()
-        self._eval_batch_size = config.eval_batch_size or evaluation_batch_size(
-            flat_size(self.observation_space),
-            resolve_device(config.device),
-            are_tokens=data.is_text or (data.fields is not None and bool(data.fields.whole)),
+        self._set_evaluation_batch_size(config)
+        self._is_shared = division.is_shared(self._scored_part)
+        has_shift = division.shift in INPUT_SHIFTS
+        self._preparation = Preparation(
+            SampleFormat.of(replace(data, train=self._parts["train"], test=None)),
+            to_plain(self.labels),
+            self.features,
+            data.is_text,
+            setting.text_column,
+            data.fields,
+            (str(division.shift), self.nb_tasks, self._seed) if has_shift else None,
         )
         samples = sum(len(self._of_visit(self._train, visit)) for visit in self.visits)
         self.budget = (
@@ -199,9 +205,6 @@ class SupervisedSource(TaskSource):
         if absent := [label for c, label in enumerate(self.labels or ()) if c not in present]:
             warn(f"The {name} set has no samples of the classes {absent}, so they are not scored.")
 
-    def deliver_to(self, device: torch.device) -> None:
-        self._fetch.device = device
-
     @staticmethod
     def _of_visit(by_task: list[Picks], task: int | None) -> Picks:
         return np.concatenate(by_task) if task is None else by_task[task]
@@ -233,41 +236,23 @@ class SupervisedSource(TaskSource):
             step = boundaries[row] // self.batch_size
         return picks if step is None else picks[: step * self.batch_size]
 
-    def valid_stream(self, fit: int) -> Stream:
-        picks, seed = (
-            self._of_visit(self._valid, self.visits[fit]),
-            derive_seed(self._seed, "valid", fit),
-        )
-        return ShuffledStream(picks, partial(self._fetch, "train"), self.batch_size, False, seed)
+    def _validation_picks(self, fit: int) -> Picks:
+        return self._of_visit(self._valid, self.visits[fit])
+
+    def _texts(self) -> list[Any]:
+        return [self._parts[name].x for name in {"train", self._scored_part}]
+
+    @cached_property
+    def _test_checksums(self) -> list[int | None]:
+        part, classes = self._parts[self._scored_part], self._division.classes[self._scored_part]
+        checksums = row_checksums(part.x, part.y if self.labels is None else classes)
+        return [int(checksums[picks[:, 0]].sum()) for picks in self._scored]
 
     def _met(self, scored: ScoredSamples, row: int, step: int | None) -> np.ndarray:
-        """A mask of the samples that pooled accuracies count."""
         if self._division.blur is None:
-            return scored.of_tasks(self.begun(row))
+            return super()._met(scored, row, step)
         y = self._y[self._scored_part][scored.picks[:, 0]]
         return np.isin(y.numpy(), self._classes_in(self._trained_on(row, step)))
-
-    def evaluate(
-        self, predict: Predictor, subset: int | None, until: Moment | None = None
-    ) -> Evaluation:
-        is_shared = self._division.is_shared(self._scored_part)
-        rng = numpy_generator(self._seed, "evaluation mix")
-        scored = ScoredSamples(self._scored, subset, is_shared, rng)
-        if until is not None:
-            # A blurry stream has met classes of later tasks too.
-            scored.keep(self.begun(until.row), self._met(scored, until.row, until.step))
-        batches = self._fetch(self._scored_part, scored.picks, self._eval_batch_size)
-        given = [predict(observations).map(torch.clone) for observations, _ in batches]
-        if len({tuple(each.guesses) for each in given}) > 1:
-            raise ProtocolError("Within one evaluation, every answer needs the same classifiers.")
-        answers, y = Answers.cat(given), self._y[self._scored_part][scored.picks[:, 0]]
-
-        def pooled(row: int, step: int | None) -> dict[str, float]:
-            if self.labels is None:
-                return {}
-            return scored.pooled(answers, y, self._met(scored, row, step))
-
-        return Evaluation(scored.scores(answers, y), pooled)
 
     def describe_tasks(self) -> list[dict[str, Any]]:
         return [
@@ -276,16 +261,6 @@ class SupervisedSource(TaskSource):
             | ({} if self._shift is None else self._shift.describe(task))
             for task in range(self.nb_tasks)
         ]
-
-    def statistics(self, count_cut: Callable[[list[str]], int | None]) -> dict[str, float]:
-        counts = Counter[str]()
-        for x in (self._parts[name].x for name in {"train", self._scored_part}):
-            if isinstance(x, Texts):
-                counts.update(texts=len(x), texts_over_max_text_bytes=x.count_cut())
-                for rows in blocks(len(x), x.width):
-                    cut = count_cut(texts_of(rows_of_texts(x.strings[rows].tolist(), x.width)))
-                    counts.update({} if cut is None else {"texts_over_max_tokens": cut})
-        return dict(counts)
 
     def checksum(self) -> int:
         # A run that met these tasks in the order of their names must not be continued or pooled.

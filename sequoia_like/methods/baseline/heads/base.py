@@ -124,7 +124,7 @@ class OutputHead(nn.Module, ABC):
         if not isinstance(space, Box):
             return sample
         centre, radius = self.centre.to(sample.device), self.radius.to(sample.device)
-        return (centre + radius * sample).reshape(len(sample), *space.shape)
+        return (centre + radius * sample).reshape(sample.shape[0], *space.shape)
 
     def from_environment(self, y: Tensor) -> Tensor:
         if not isinstance(self.spec.action_space, Box):

@@ -86,7 +86,7 @@ class ClassificationHead(OutputHead):
     def forward(self, observations: Observations, representations: Tensor) -> Prediction:
         logits = self.network(representations).float()
         if len(self.classes) < self.n_classes:
-            logits = logits.new_full((len(logits), self.n_classes), MASKED).index_copy(
+            logits = logits.new_full((logits.shape[0], self.n_classes), MASKED).index_copy(
                 1, self.classes, logits
             )
         options = self.hparams

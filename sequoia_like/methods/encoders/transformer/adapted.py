@@ -17,7 +17,7 @@ from sequoia_like.methods.encoders.frozen import CachedEncoder
 from sequoia_like.methods.encoders.pretrained import PretrainedEncoder
 from sequoia_like.methods.encoders.transformer.anatomy import Place, Site, find_anatomy
 from sequoia_like.methods.encoders.transformer.prompts import PromptedPass, Prompts, with_states
-from sequoia_like.methods.networks.modes import evaluating
+from sequoia_like.methods.networks.modes import evaluating, without_autocast
 from sequoia_like.methods.networks.runner import EncoderRunner
 from sequoia_like.methods.networks.torch_internals import is_under_vmap_or_grad
 
@@ -148,7 +148,7 @@ class Transformer(nn.Module):
     def _prompts(self, x: Inputs) -> list[Prompts]:
         query = self.query(x) if self.prompters else None
         # Which prompts are nearest must not depend on half precision's rounding.
-        with torch.autocast(next(tensors_of(x)).device.type, enabled=False):
+        with without_autocast(next(tensors_of(x)).device):
             prompts = [prompter(query) for prompter in self.prompters]
         for block in (block for each in prompts for block in each.prefixes):
             self._check_block(block)
@@ -174,7 +174,7 @@ class Transformer(nn.Module):
         sizes = list(map(math.prod, self._extras.values()))
         features, *extras = joined.split([joined.shape[1] - sum(sizes), *sizes], 1)
         pairs = zip(self._extras.items(), extras, strict=True)
-        return features, {name: own.reshape(len(own), *shape) for (name, shape), own in pairs}
+        return features, {name: own.reshape(-1, *shape) for (name, shape), own in pairs}
 
 
 class WithExtras(nn.Module):
@@ -186,5 +186,5 @@ class WithExtras(nn.Module):
 
     def forward(self, x: Inputs) -> Tensor:
         features, extras = self.transformer.outputs(x)
-        columns = (extra.reshape(len(extra), -1).float() for extra in extras.values())
+        columns = (extra.reshape(extra.shape[0], -1).float() for extra in extras.values())
         return torch.cat([features.float(), *columns], 1)

@@ -55,6 +55,12 @@ class PackNet(IsolationStrategy, name="packnet"):
         self.is_pruned, self.updates = False, 0
         self.sample_size = None if setting.assumptions.kind == "sl" else 0
 
+    def on_extended(self, previous: SettingView) -> None:
+        raise UserError(
+            f"{self.name} has shared out all its weights among the {previous.nb_tasks} tasks that "
+            "it knew of, and has none left for another."
+        )
+
     def finish_tasks(self) -> None:
         if not self.is_pruned:
             self._claim(prune=0)

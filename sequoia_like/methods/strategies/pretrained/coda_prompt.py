@@ -83,6 +83,14 @@ class CODAPrompt(Strategy, name="coda_prompt"):
         )
         self.prefixes = encoder.add_prompts(prefixes)
 
+    def on_extended(self, previous: SettingView) -> None:
+        used = self.prefixes.keys().shape[1]
+        if self.hparams.pool_size != (needed := used + used // previous.nb_fits):
+            raise UserError(
+                f"{self.name} has given its {used} components to the tasks that it knew of. For "
+                f"another, set {self.name}.pool_size to {needed}."
+            )
+
     def on_task_start(self, task_id: int) -> None:
         for components in (self.prefixes.prompts, self.prefixes.keys, self.prefixes.attention):
             components.add_task(self.hparams.pool_size // self.setting.nb_fits, self.generator)

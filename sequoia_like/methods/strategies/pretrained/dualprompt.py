@@ -46,7 +46,7 @@ class DualPrefixes(nn.Module):
         tasks = cosines.argmax(1)
         if self.training:
             tasks = torch.full_like(tasks, len(self.keys) - 1)
-        shared = self.shared.expand(len(query), *self.shared.shape)
+        shared = self.shared.expand(query.shape[0], *self.shared.shape)
         by_block = [*shared.unbind(1), *torch.stack(list(self.of_task))[tasks].unbind(1)]
         prefixes = {b: (own[:, 0], own[:, 1]) for b, own in zip(self.blocks, by_block, strict=True)}
         return Prompts(prefixes=prefixes, extras={"dualprompt": cosines[:, -1]})

@@ -7,10 +7,14 @@ independent draws. The outputs are those at the time of storing.
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from torch import Tensor
+
 from sequoia_like.core.distributions import distribution_of
+from sequoia_like.core.growing import with_columns
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import NonNegative
 from sequoia_like.core.search import tunable
+from sequoia_like.core.view import SettingView
 from sequoia_like.methods.data.rows import Rows
 from sequoia_like.methods.networks.modes import in_batches
 from sequoia_like.methods.strategies.base import AddedRows, Step
@@ -43,6 +47,19 @@ class DERpp(ReplayStrategy, name="derpp"):
         else:
             then = distribution_of(step.forward_pass)
         return replace(rows, extras={"outputs": then.outputs(), "active": then.active_outputs()})
+
+    def on_extended(self, previous: SettingView) -> None:
+        if self.setting.is_classification:
+            self.buffer.change_extras(self._with_new_classes)
+
+    def _with_new_classes(self, stored: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A head that had had their outputs all along would have given them its lowest logits."""
+        extras = {k: with_columns(own, len(self.setting.no_classes())) for k, own in stored.items()}
+        if self.learner.nb_heads == 1:
+            known = stored["outputs"].shape[1]
+            extras["outputs"][:, known:] = stored["outputs"].amin(1, keepdim=True)
+            extras["active"][:, known:] = stored["active"].all(1, keepdim=True)
+        return extras
 
     def add_rows(self, rows: Rows) -> list[AddedRows]:
         weights = {"outputs": self.hparams.alpha, "labels": self.hparams.beta}

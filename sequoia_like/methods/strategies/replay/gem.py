@@ -73,6 +73,16 @@ class GEM(BufferStrategy):
         self.memories: dict[int, Rows] = {}
         self.task = 0
 
+    def on_extended(self, previous: SettingView) -> None:
+        """Each old task gives up a part of its memory."""
+        for task, rows in self.memories.items():
+            self.memories[task] = self._share_of(as_floats(rows, self.setting.normalisation))
+
+    def _share_of(self, rows: Rows) -> Rows:
+        chosen = self.make_buffer(self.hparams.buffer, self.setting.nb_tasks)
+        chosen.add(rows)
+        return as_bytes(chosen.rows, self.setting.normalisation)
+
     def on_task_start(self, task_id: int) -> None:
         self.task = task_id
 
@@ -90,10 +100,9 @@ class GEM(BufferStrategy):
     def on_task_end(self, sample: Rows | None) -> None:
         assert sample is not None
         if self.sample_size is None:
-            chosen = self.make_buffer(self.hparams.buffer, self.setting.nb_tasks)
-            chosen.add(sample)
-            sample = chosen.rows
-        self.memories[self.task] = as_bytes(sample, self.setting.normalisation)
+            self.memories[self.task] = self._share_of(sample)
+        else:
+            self.memories[self.task] = as_bytes(sample, self.setting.normalisation)
 
     def statistics(self) -> dict[str, float]:
         return {"buffer_bytes": sum(rows.nbytes for rows in self.memories.values())}

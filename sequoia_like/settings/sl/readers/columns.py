@@ -63,6 +63,10 @@ def _spelling_matters(typed: list[str]) -> bool:
     return any(len(digits) > shortest and digits.endswith("0") for digits in decimals)
 
 
+def plain_spelling(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+
+
 def _holds_rows(text: str, delimiter: str | None, labels: set[str], place: int) -> bool:
     """Whether each line but one has a label, where a row has it: `place` cells after the text."""
     lines = text.split("\n")[:-1] if place > 0 else text.split("\n")[1:]
@@ -96,7 +100,7 @@ class Columns:
             [chunk for file in self._files for chunk in file.columns[name].chunks]
         )
 
-    def _refuse(self, name: str, faulty: np.ndarray, fault: str) -> NoReturn:
+    def refuse(self, name: str, faulty: np.ndarray, fault: str) -> NoReturn:
         index = int(faulty.argmax())
         value = self._text(name)[index].as_py()
         for file in self._files:
@@ -118,16 +122,18 @@ class Columns:
         self._refuse_missing(name, text, is_text)
         return self._categories(name, text) if is_text else self.numbers(name)
 
-    def sentences(self, name: str, target: str) -> list[str]:
+    def sentences(self, name: str, target: str | None) -> list[str]:
         text = self._text(name)
         if (is_empty := _matches(text, "")).any():
-            self._refuse(name, is_empty, "is missing. Fill it in, or drop the row.")
+            self.refuse(name, is_empty, "is missing. Fill it in, or drop the row.")
+        if target is None:
+            return list(text.to_pylist())
         texts, labels = text.to_pylist(), set(self._text(target).unique().to_pylist())
         delimiters = [file.delimiter for file in self._files for _ in file.row_numbers]
         place = self.names.index(target) - self.names.index(name)
         swallows = [_holds_rows(*row, labels, place) for row in zip(texts, delimiters, strict=True)]
         if any(swallows):
-            self._refuse(
+            self.refuse(
                 name,
                 np.array(swallows),
                 "holds whole rows of the table: a quote opens here, and closes in a later row. Put "
@@ -175,7 +181,7 @@ class Columns:
     def _refuse_missing(self, name: str, text: Any, is_text: bool) -> None:
         if (is_missing := _matches(text, _MISSING)).any():
             keep = " To keep it as a category, list the column in categorical_columns."
-            self._refuse(
+            self.refuse(
                 name,
                 is_missing,
                 f"is missing, NaN or infinite. Fill it in, or drop the row.{keep * is_text}",
@@ -187,16 +193,16 @@ class Columns:
         text = self._text(name)
         self._refuse_missing(name, text, is_text=False)
         if not (is_number := _matches(text, _NUMBER)).all():
-            self._refuse(name, ~is_number, f"is not a plain number. Correct it, or {remedy}.")
+            self.refuse(name, ~is_number, f"is not a plain number. Correct it, or {remedy}.")
         has_comma, has_point = _matches(text, ".*,.*"), _matches(text, r".*\..*")
         if self._has_decimal_commas and has_point.any():
-            self._refuse(
+            self.refuse(
                 name,
                 has_point,
                 "has a point, in a table with decimal commas. Use one or the other.",
             )
         if not self._has_decimal_commas and has_comma.any():
-            self._refuse(
+            self.refuse(
                 name,
                 has_comma,
                 "could be a decimal or thousands. Use decimal points and no separators.",
@@ -208,7 +214,7 @@ class Columns:
             and has_point.any()
             and _matches(text, r"[+-]?(0|[1-9]\d{0,2}(\.\d{3})?)").all()
         ):
-            self._refuse(
+            self.refuse(
                 name,
                 has_point,
                 "could be a decimal or thousands. Save the table with commas between cells, and "
@@ -216,14 +222,14 @@ class Columns:
             )
         numbers = compute.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy()
         if (too_large := np.abs(numbers) > np.finfo(np.float32).max).any():
-            self._refuse(name, too_large, "is too large.")
+            self.refuse(name, too_large, "is too large.")
         return numbers
 
     def _categories(self, name: str, text: Any) -> np.ndarray:
         if (is_empty := _matches(text, "")).any():
-            self._refuse(name, is_empty, "is missing. Fill it in, or drop the row.")
+            self.refuse(name, is_empty, "is missing. Fill it in, or drop the row.")
         if (is_header := compute.equal(text, name).to_numpy()).sum() == 1:
-            self._refuse(name, is_header, "repeats the header.")
+            self.refuse(name, is_header, "repeats the header.")
         # In some versions, Arrow's own NFC takes accents apart and leaves them so.
         typed = compute.unique(text)
         composed = np.array([unicodedata.normalize("NFC", each) for each in typed.to_pylist()], str)
@@ -231,9 +237,8 @@ class Columns:
         spellings: dict[str, str] = {}
         distinct, counts = np.unique(values, return_counts=True)
         for value in distinct[np.argsort(-counts)].tolist():
-            plain = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
-            usual = spellings.setdefault(" ".join(plain.split()), value)
+            usual = spellings.setdefault(plain_spelling(value), value)
             # Single letters are often codes in which case matters.
             if usual != value and len(value) > 1:
-                self._refuse(name, values == value, f"is also spelt {usual!r}. Use one spelling.")
+                self.refuse(name, values == value, f"is also spelt {usual!r}. Use one spelling.")
         return values

@@ -12,6 +12,7 @@ from sequoia_like.core.errors import UserError, warn
 from sequoia_like.settings.sl.readers import label_lists
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+HELD_OUT = ("test", "testing", "val", "valid", "validation")
 # What Windows, macOS, Linux and the makers of network drives leave in folders.
 _SYSTEM_FILES = {
     *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
@@ -20,7 +21,7 @@ _SYSTEM_FILES = {
 }
 
 
-def _is_image(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
@@ -34,7 +35,7 @@ def visible(folder: Path) -> list[Path]:
             and path.name.lower() not in _SYSTEM_FILES
         ]
         # A missing image is named later, with the other broken ones.
-        dangling = [path for path in paths if not _is_image(path) and not path.exists()]
+        dangling = [path for path in paths if not is_image(path) and not path.exists()]
     except OSError as error:
         raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from error
     if dangling:
@@ -46,13 +47,13 @@ def _subfolders(folder: Path) -> list[Path]:
     return [path for path in visible(folder) if path.is_dir()]
 
 
-def _files_below(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+def files_below(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     if (real := folder.resolve()) in above:
         raise UserError(f"{folder} is a link to a folder that it lies in.")
     return [
         file
         for path in visible(folder)
-        for file in (_files_below(path, (*above, real)) if path.is_dir() else [path])
+        for file in (files_below(path, (*above, real)) if path.is_dir() else [path])
     ]
 
 
@@ -82,11 +83,7 @@ class ImageFolder:
 def _split_folders(root: Path) -> list[Path]:
     """`[root]`, or its training folder and then its test folder if it has one."""
     folders = {path.name.lower(): path for path in _subfolders(root)}
-    held_out = [
-        folders[name]
-        for name in ("test", "testing", "val", "valid", "validation")
-        if name in folders
-    ]
+    held_out = [folders[name] for name in HELD_OUT if name in folders]
     if "training" in folders and "train" not in folders:
         folders["train"] = folders.pop("training")
     # A class may be called train.
@@ -170,16 +167,16 @@ class _Walk:
                 if self._layout is None
                 else f"{folder} has no folders, but folder_layout is {self._layout}."
             )
-        self.skipped += [p for p in visible(folder) if _is_image(p) and p not in folders]
+        self.skipped += [p for p in visible(folder) if is_image(p) and p not in folders]
         return folders
 
     def _images(self, folder: Path) -> list[Path]:
-        files = _files_below(folder)
-        if not (images := list(filter(_is_image, files))):
+        files = files_below(folder)
+        if not (images := list(filter(is_image, files))):
             raise UserError(f"The class folder {folder} has no images.")
         # Tiny ImageNet has one beside each class's images.
         boxes = f"{folder.name}_boxes.txt"
-        self.skipped += [path for path in files if not _is_image(path) and path.name != boxes]
+        self.skipped += [path for path in files if not is_image(path) and path.name != boxes]
         return images
 
     def _samples(self, folder: Path) -> list[_Sample]:
@@ -191,7 +188,7 @@ class _Walk:
 
     def _one_level(self, folder: Path) -> list[_Sample]:
         if path := _label_list(folder):
-            labels = label_lists.listed_labels(path, list(filter(_is_image, _files_below(folder))))
+            labels = label_lists.listed_labels(path, list(filter(is_image, files_below(folder))))
             return [_Sample(str(image), label) for image, label in labels.items()]
         samples = self._samples(folder)
         if self._layout is None:

@@ -108,3 +108,8 @@ def load_idx_folder(folder: Path, limit_gb: float) -> LabelledData:
         )
     except UserError as error:
         raise UserError(f"The IDX files in {folder} do not fit together: {error}") from error
+
+
+def load_idx_test_set(folder: Path) -> LabelledData:
+    x, y = (read_idx(_find(folder, name)) for name in _PARTS if name.startswith("t10k"))
+    return LabelledData(Part.checked("_test", x, y, owned=True))

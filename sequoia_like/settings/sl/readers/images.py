@@ -38,8 +38,12 @@ def _is_deep_colour(image: Image.Image) -> bool:
     return bool(is_usual and getattr(image, "filename", None))
 
 
+def is_deep(image: Image.Image) -> bool:
+    return _is_deep_grey(image) or _is_deep_colour(image)
+
+
 def _loses_depth(image: Image.Image) -> bool:
-    if _is_deep_grey(image) or _is_deep_colour(image):
+    if is_deep(image):
         return False
     if image.format == "PPM" and image.mode == "RGB":
         return any(tile[0] != "raw" and tile[3][-1] > 255 for tile in getattr(image, "tile", ()))
@@ -91,7 +95,7 @@ class ImageFormat:
         is_grey, depths, sizes, losses = True, set(), [], {}
         for image in images:
             is_grey &= image.mode in ("1", "L", "LA") or _is_deep_grey(image)
-            depths.add(16 if _is_deep_grey(image) or _is_deep_colour(image) else 8)
+            depths.add(16 if is_deep(image) else 8)
             name = getattr(image, "filename", None) or "one in the dataset"
             if _loses_depth(image):
                 losses["Pillow reads some of the 16-bit colour images with only 8 bits"] = name
@@ -115,12 +119,12 @@ class ImageFormat:
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """Channels first: uint16 if any of the images has 16 bits, and otherwise uint8."""
-        is_deep = 16 in self.depths
-        if is_deep and _is_deep_colour(image):
+        keeps_depth = 16 in self.depths
+        if keeps_depth and _is_deep_colour(image):
             return self._resized_deep(_deep_colour(image))
         if _is_deep_grey(image):
             values = np.asarray(_upright(image))
-            if is_deep:
+            if keeps_depth:
                 return self._resized_deep(values)
             # Converting would clip the values, not scale them.
             image = Image.fromarray((values / 257).round().astype(np.uint8))
@@ -134,7 +138,7 @@ class ImageFormat:
             )
         pixels = self._resized(image.convert("L" if self.is_grey else "RGB"))
         pixels = np.atleast_3d(pixels).transpose(2, 0, 1)
-        return pixels.astype(np.uint16) * 257 if is_deep else pixels
+        return pixels.astype(np.uint16) * 257 if keeps_depth else pixels
 
     def _resized(self, image: Image.Image) -> np.ndarray:
         return np.asarray(image.resize((self.width, self.height), Image.Resampling.BILINEAR))

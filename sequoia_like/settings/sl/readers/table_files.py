@@ -4,13 +4,16 @@ import csv
 import io
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from charset_normalizer import from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 from pyarrow import compute, parquet
 from pyarrow import csv as arrow_csv
 
@@ -33,44 +36,72 @@ class Cells:
     # None in Parquet and JSON.
     delimiter: str | None
     # The columns whose type in Parquet says that they are categorical.
-    categorical: tuple[str, ...]
+    categorical: tuple[str, ...] = ()
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, csv.Error) as error:
+        raise UserError(f"Cannot read {path}, which may be cut short: {error}") from error
+
+
+def require_columns(path: Path, names: Collection[str], wanted: Iterable[str]) -> None:
+    for name in wanted:
+        if name not in names:
+            raise UserError(f"{path} has no column {name!r}. {suggest(name, names)}")
 
 
 def read_cells(path: Path, setting: SLOptions) -> Cells:
-    target, limit_gb = setting.target, setting.memory_limit_gb
+    target, suffix = setting.target, path.suffix.lower()
     delimiter, categorical = None, []
-    try:
-        if path.suffix.lower() == ".parquet":
+    with reading(path):
+        if suffix == ".parquet":
             table = _read_parquet(path, setting)
             names, numbers = table.column_names, np.arange(1, len(table) + 1)
             categorical = [c.name for c in table.schema if pa.types.is_dictionary(c.type)]
-            # As text, one set of rules serves both kinds of file.
+            # As text, one set of rules serves all kinds of file.
             columns = [column.cast(pa.string()) for column in table.columns]
-        elif path.suffix.lower() in JSON_SUFFIXES:
-            check_memory(path, path.stat().st_size, limit_gb)
-            names, columns, numbers = _read_json(path, setting)
         else:
-            check_memory(path, path.stat().st_size, limit_gb)
-            names, columns, numbers, delimiter = _read_delimited(path, target, setting.encoding)
-    except (OSError, pa.ArrowException, csv.Error) as error:
-        raise UserError(f"Cannot read {path}, which may be cut short: {error}") from error
+            check_memory(path, path.stat().st_size, setting.memory_limit_gb)
+            text = _read_text(path, setting.encoding)
+            if suffix in JSON_SUFFIXES:
+                names, columns, numbers = parse_json(path, text, partial(_is_ignored, setting))
+            else:
+                lines = io.StringIO(text, newline=None)
+                number, names, delimiter = find_header(path, lines, [target], fewest_cells=2)
+                columns, numbers = parse_rows(path, lines.read(), number, names, delimiter)
     if target not in names:
         raise _no_target(path, target, names)
+    cells = cells_of(path, names, columns, numbers, delimiter, setting.text_column is not None)
+    if not len(cells.row_numbers):
+        raise UserError(f"{path} has no rows below its header.")
+    return replace(cells, categorical=tuple(categorical))
+
+
+def cells_of(
+    path: Path,
+    names: list[str],
+    columns: list[Any],
+    numbers: np.ndarray,
+    delimiter: str | None = None,
+    has_spare_columns: bool = False,
+    keeps_blank_rows: bool = False,
+) -> Cells:
+    """`has_spare_columns` says that only columns which are asked for by name will be read."""
     columns = [compute.utf8_trim_whitespace(column.fill_null("")) for column in columns]
     filled = [compute.not_equal(column, "").to_numpy() for column in columns]
-    kept = np.any(filled, axis=0)
-    if not kept.any():
-        raise UserError(f"{path} has no rows below its header.")
-    named = {}
+    kept, named = np.any(filled, axis=0) | keeps_blank_rows, {}
     for position, (name, column) in enumerate(zip(names, columns, strict=True)):
         column = column.filter(pa.array(kept))
         if name in named:
             raise UserError(f"{path} has two columns named {name!r}.")
         if name and not re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", name):
             named[name] = column
-        elif filled[position].any() and not (setting.text_column or _is_row_index(column)):
+        elif filled[position].any() and not (has_spare_columns or _is_row_index(column)):
             raise UserError(f"Column {position + 1} of {path} has values but no name.")
-    return Cells(path, named, numbers[kept], delimiter, tuple(categorical))
+    return Cells(path, named, numbers[kept], delimiter)
 
 
 def _is_row_index(column: Any) -> bool:
@@ -87,15 +118,17 @@ def _no_target(path: Path, target: str | None, names: list[str]) -> UserError:
     return UserError(f"{path} has no column {target!r}. {suggest(target, names)}")
 
 
-def _is_ignored(name: str, setting: SLOptions) -> bool:
+def _is_ignored(setting: SLOptions, name: str) -> bool:
     roles = (setting.text_column, setting.target, setting.task_column)
     return name not in roles and (name in setting.ignore_columns or setting.text_column is not None)
 
 
-def _json_records(path: Path, text: str) -> dict[int, Any]:
+def _json_records(path: Path, text: str, before: int) -> dict[int, Any]:
     """By the line's number or, in one array, the record's. Numbers stay as they were typed."""
     is_array, records = text.lstrip().startswith("["), {}
-    for number, line in enumerate([text] if is_array else io.StringIO(text, newline=None), 1):
+    for number, line in enumerate(
+        [text] if is_array else io.StringIO(text, newline=None), before + 1
+    ):
         try:
             if line.strip():
                 records[number] = json.loads(
@@ -109,15 +142,17 @@ def _json_records(path: Path, text: str) -> dict[int, Any]:
     return dict(enumerate(records[1], 1)) if is_array else records
 
 
-def _read_json(path: Path, setting: SLOptions) -> tuple[list[str], list[Any], np.ndarray]:
-    if not (records := _json_records(path, _read_text(path, setting.encoding))):
+def parse_json(
+    path: Path, text: str, is_ignored: Callable[[str], bool], lines_before: int = 0
+) -> tuple[list[str], list[Any], np.ndarray]:
+    if not (records := _json_records(path, text, lines_before)):
         raise UserError(f"{path} is empty.")
     for number, record in records.items():
         if not isinstance(record, dict):
             raise UserError(f'Row {number} of {path} is no object, such as {{"label": 1, …}}.')
 
     def cell(number: int, name: str) -> str:
-        value = None if _is_ignored(name, setting) else records[number].get(name)
+        value = None if is_ignored(name) else records[number].get(name)
         if isinstance(value, list | dict):
             raise UserError(
                 f"{path}, row {number}, column {name!r} holds several values, not a number or a "
@@ -136,7 +171,7 @@ def _read_parquet(path: Path, setting: SLOptions) -> Any:
     check_memory(path, 8 * metadata.num_rows * metadata.num_columns, setting.memory_limit_gb)
     table = parquet.read_table(path)
     for position, name in enumerate(table.column_names):
-        if _is_ignored(name, setting):
+        if _is_ignored(setting, name):
             table = table.set_column(position, name, pa.nulls(len(table)))
     for field in table.schema:
         if pa.types.is_nested(field.type) or "binary" in str(field.type):
@@ -152,26 +187,29 @@ def _read_text(path: Path, encoding: str | None) -> str:
             return path.read_bytes().decode(encoding).removeprefix("\ufeff")
         except UnicodeError as error:
             raise UserError(f"{path} is not in the encoding {encoding}: {error}.") from error
+    return str(decoded(path, path.read_bytes()))
+
+
+def decoded(path: Path, content: bytes) -> CharsetMatch:
     # With no sample of the text to judge by its looks, the first encoding that fits is taken.
-    decoded = from_bytes(
-        path.read_bytes(),
+    match = from_bytes(
+        content,
         steps=1,
         chunk_size=0,
         cp_isolation=["utf_8", "utf_16", "cp1252"],
         preemptive_behaviour=False,
     ).best()
-    if decoded is None:
+    if match is None:
         raise UserError(
             f"{path} is not text in a usual encoding. Save it in UTF-8, or set encoding."
         )
-    return str(decoded)
+    return match
 
 
-def _read_delimited(
-    path: Path, target: str | None, encoding: str | None
-) -> tuple[list[str], list[Any], np.ndarray, str]:
-    lines = io.StringIO(_read_text(path, encoding), newline=None)
-    number, names, delimiter = _find_header(path, lines, target)
+def parse_rows(
+    path: Path, text: str, number: int, names: list[str], delimiter: str
+) -> tuple[list[Any], np.ndarray]:
+    """The columns and the rows' numbers. `number` is that of the row before the text."""
     skipped = []
 
     def on_ragged_row(row: Any) -> str:
@@ -180,7 +218,7 @@ def _read_delimited(
 
     keys = [str(position) for position in range(len(names))]
     table = arrow_csv.read_csv(
-        io.BytesIO((lines.read() + "\n\n").encode()),
+        io.BytesIO((text + "\n\n").encode()),
         arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=2**24),
         arrow_csv.ParseOptions(
             delimiter=delimiter,
@@ -207,22 +245,24 @@ def _read_delimited(
             f"Row {number + numbers[-1]} of {path} opens a quote that never closes. It may be "
             "cut short."
         )
-    return names, table.columns, number + numbers, delimiter
+    return table.columns, number + numbers
 
 
-def _find_header(path: Path, lines: io.StringIO, target: str | None) -> tuple[int, list[str], str]:
-    """The header is the first row that has the target as a cell, among others."""
+def find_header(
+    path: Path, lines: Iterator[str], wanted: Collection[Any], fewest_cells: int = 1
+) -> tuple[int, list[str], str]:
+    """The header is the first row that has all the `wanted` names among its cells."""
     widest: list[str] = []
     for number, line in zip(range(1, _MOST_LINES_ABOVE_HEADER + 1), lines, strict=False):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
-            if target in cells and sum(map(bool, cells)) > 1:
+            if {*wanted} <= {*cells} and sum(map(bool, cells)) >= fewest_cells:
                 return number, cells, delimiter
             widest = max(widest, list(filter(None, cells)), key=len)
     if not widest:
         raise UserError(f"{path} is empty.")
-    if len(widest) == 1:
+    if len(widest) < fewest_cells:
         raise UserError(
             f"{path} has no row with several cells, separated by commas, semicolons, tabs or bars."
         )
-    raise _no_target(path, target, widest)
+    raise _no_target(path, min(wanted, key=widest.count), widest)

@@ -1,6 +1,7 @@
 """From a table's columns to inputs, targets and tasks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from torch import Tensor
 from sequoia_like.core.errors import NoEffect, UserError, suggest, warn
 from sequoia_like.settings.sl.data import LabelledData, Part, check_memory
 from sequoia_like.settings.sl.options import TABLE_OPTIONS, SLOptions
+from sequoia_like.settings.sl.preparation import Preparation
 from sequoia_like.settings.sl.readers.columns import MOST_UNDECLARED_CLASSES, Columns
-from sequoia_like.settings.sl.readers.table_files import read_cells
+from sequoia_like.settings.sl.readers.table_files import Cells, read_cells, require_columns
+from sequoia_like.settings.sl.scaling import categories_of, scaled_like
 from sequoia_like.settings.sl.texts import Texts
 
 
@@ -62,9 +65,48 @@ def _targets(columns: Columns, setting: SLOptions, path: Path) -> np.ndarray:
     return y
 
 
-def load_tables(paths: Sequence[Path], setting: SLOptions) -> LabelledData:
+def encoded_like(
+    files: Sequence[Cells], features: Sequence[dict[str, Any]], ignores_unknown: bool
+) -> Tensor:
+    """A further table's inputs, as an earlier run made and scaled its own."""
+    wanted, inputs = categories_of(features), []
+    require_columns(files[0].path, files[0].columns, wanted)
+    columns = Columns(files, [name for name in files[0].columns if wanted.get(name) != []])
+    for name, categories in wanted.items():
+        if not categories:
+            inputs.append(columns.numbers(name, "drop the row")[:, None])
+            continue
+        values = columns.read(name, as_text=True)
+        inputs.append(values[:, None] == np.array(categories))
+        if (is_unknown := np.isin(values, categories, invert=True)).any():
+            first = str(values[is_unknown][0])
+            if not ignores_unknown:
+                hint = suggest(first, categories, listed=len(categories) <= 20)
+                hint += " To give it no input, set unknown_categories to ignore."
+                columns.refuse(name, is_unknown, f"is a category that training never saw. {hint}")
+            warn(f"The model has no input for new categories of {name!r}, such as {first!r}.")
+    return scaled_like(torch.from_numpy(np.concatenate(inputs, 1, dtype=np.float64)), features)
+
+
+def _options_like(like: Preparation, setting: SLOptions, cells: Cells) -> SLOptions:
+    """A later table need have only the target, and the columns that the model reads."""
+    has_names = any(isinstance(label, str) for label in like.labels or ())
+    named = {*setting.categorical_columns} & {setting.task_column}
+    return replace(
+        setting,
+        task_column=setting.task_column if setting.task_column in cells.columns else None,
+        ignore_columns=(),
+        categorical_columns=(*named & {*cells.columns}, *[setting.target] * has_names),  # type: ignore[arg-type]
+    )
+
+
+def load_tables(
+    paths: Sequence[Path], setting: SLOptions, like: Preparation | None = None
+) -> LabelledData:
     """One table, or a training and a test table."""
     files = [read_cells(path, setting) for path in paths]
+    if like is not None:
+        setting = _options_like(like, setting, files[0])
     not_numbers = (*setting.ignore_columns, *setting.categorical_columns, setting.text_column or "")
     columns, path = Columns(files, not_numbers), paths[0]
     roles = [
@@ -80,10 +122,14 @@ def load_tables(paths: Sequence[Path], setting: SLOptions) -> LabelledData:
             name in setting.ignore_columns and name in setting.categorical_columns
         ):
             raise UserError(f"The column {name!r} is given two roles.")
+    x: Tensor | Texts
+    features: list[dict[str, Any]] | None
     y = _targets(columns, setting, path)
     tasks = _names(columns, setting.task_column, setting) if setting.task_column else None
 
-    if setting.text_column is None:
+    if like is not None and like.features is not None:
+        x, features = encoded_like(files, like.features, ignores_unknown=True), like.features
+    elif setting.text_column is None:
         x, features = _encoded(columns, roles, setting, path)
     else:
         x, features = _texts(columns, setting), None

@@ -1,0 +1,54 @@
+"""Writing a model's predictions to a CSV file, as they are made."""
+
+import csv
+import io
+import sys
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.core.files import atomic_write
+from sequoia_like.experiments.report.formats import for_spreadsheets
+from sequoia_like.experiments.trained.model import Answered, Model, Unknown
+
+
+def _columns(model: Model, part: Answered, for_each_class: bool) -> dict[str, Any]:
+    columns = {"file" if isinstance(part.names[0], str) else "row": part.names}
+    if part.predictions.ndim == 2:
+        return columns | {f"prediction {n}": own for n, own in enumerate(part.predictions.T)}
+    columns["prediction"] = part.predictions  # type: ignore[assignment]
+    if for_each_class:
+        pairs = zip(model.labels or (), model.probabilities_of(part).T, strict=False)
+        return columns | {f"probability of {label}": own for label, own in pairs}
+    return columns | (
+        {} if part.probabilities is None else {"probability": part.probabilities.max(1)}
+    )
+
+
+def write_predictions(
+    model: Model,
+    inputs: Path,
+    output: Path,
+    task: int | None,
+    for_each_class: bool,
+    unknown: Unknown,
+) -> int:
+    """Returns the number of samples. The file appears only when it is whole."""
+    if output.suffix.lower() != ".csv" or output.resolve() == inputs.resolve():
+        raise UserError("The output must be a .csv file, and another one than the input.")
+    reader, count = model.reader(unknown), 0
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    progress = Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty())
+    with atomic_write(output) as file, progress:
+        bar = progress.add_task("predicting", total=None)
+        for part in model.answers(reader, inputs, task):
+            own, text = _columns(model, part, for_each_class), io.StringIO()
+            rows = [*([] if count else [own]), *zip(*own.values(), strict=True)]
+            csv.writer(text).writerows(map(for_spreadsheets, row) for row in rows)
+            file.write(text.getvalue().encode(errors="backslashreplace"))
+            count += len(part.names)
+            progress.update(bar, completed=count, total=reader.count)
+    return count

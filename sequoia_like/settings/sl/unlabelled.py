@@ -1,0 +1,260 @@
+"""Inputs to predict for, in any form that a run takes, as batches in the run's own format."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from sequoia_like.core.arrays import read_arrays
+from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.normalisation import are_pixels, pixels_of
+from sequoia_like.core.text import rows_of_texts
+from sequoia_like.settings.sl.data import checked_inputs
+from sequoia_like.settings.sl.fields import Fields
+from sequoia_like.settings.sl.options import TABLE_SUFFIXES
+from sequoia_like.settings.sl.preparation import Preparation
+from sequoia_like.settings.sl.readers.columns import Columns
+from sequoia_like.settings.sl.readers.folders import files_below, is_image
+from sequoia_like.settings.sl.readers.images import DECODING_ERRORS, ImageFormat, is_deep
+from sequoia_like.settings.sl.readers.table_chunks import table_chunks
+from sequoia_like.settings.sl.readers.tables import encoded_like
+from sequoia_like.settings.sl.sample_format import SampleFormat, fitted
+from sequoia_like.settings.sl.scaling import scaled_like
+from sequoia_like.settings.sl.texts import Texts
+
+_ROWS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Chunk:
+    # For each sample, its file or its number.
+    names: Sequence[Any]
+    # With pixels from 0 to 1, and before the transforms.
+    x: Any
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _runs(count: int) -> Iterator[range]:
+    starts = range(0, count, _ROWS_AT_ONCE)
+    return (range(start, min(start + _ROWS_AT_ONCE, count)) for start in starts)
+
+
+def _existing(given: Any) -> Path:
+    if not (path := Path(given).expanduser()).exists():
+        raise UserError(f"There is no file or folder {path}.")
+    return path
+
+
+@dataclass
+class Unlabelled:
+    preparation: Preparation
+    # For a table in a text file.
+    encoding: str | None = None
+    # Whether a category that training never saw gets no input, as it does in a run's test set.
+    ignores_unknown: bool = False
+    # For a run of release 0.1.0 that has no format.
+    image_size: Sequence[int] | None = None
+    # The number of samples, once it is known.
+    count: int | None = None
+
+    def chunks(self, inputs: Any) -> Iterator[Chunk]:
+        own = self.preparation
+        is_file = isinstance(inputs, os.PathLike) or (
+            isinstance(inputs, str) and (not own.is_text or inputs.lower().endswith(TABLE_SUFFIXES))
+        )
+        if is_file:
+            return self._of_path(_existing(inputs))
+        if hasattr(inputs, "columns") and hasattr(inputs, "iloc"):
+            self.count = len(inputs)
+            return self._of_table(inputs)
+        if own.is_text:
+            return self._of_texts([inputs] if isinstance(inputs, str) else list(inputs))
+        if isinstance(inputs, Image.Image | Mapping):
+            inputs = [inputs]
+        first = inputs[0] if isinstance(inputs, list | tuple) and inputs else None
+        if _is_path(first) or isinstance(first, Image.Image):
+            return self._of_images(inputs)
+        return self._of_dicts(inputs) if isinstance(first, Mapping) else self._of_array(inputs)
+
+    def _of_path(self, path: Path) -> Iterator[Chunk]:
+        suffix = path.suffix.lower()
+        if path.is_dir() and not self.preparation.is_table:
+            files = files_below(path)
+            if not (images := list(map(str, filter(is_image, files)))):
+                raise UserError(f"The folder {path} has no images.")
+            if others := [file for file in files if not is_image(file)]:
+                warn(f"Skipping {len(others)} files that are not images, such as {others[0]}.")
+            return self._of_images(images)
+        if suffix in TABLE_SUFFIXES:
+            return self._of_table(path)
+        if is_image(path):
+            return self._of_images([path])
+        if suffix == ".npy":
+            try:
+                return self._of_array(np.load(path, mmap_mode="r"))
+            except (OSError, ValueError, EOFError) as error:
+                raise UserError(f"Cannot read {path}: {error}") from error
+        if suffix == ".npz":
+            arrays = read_arrays(path, lambda size: None)
+            if found := [arrays[name] for name in ("x", "x_test") if name in arrays]:
+                return self._of_array(found[0])
+            raise UserError(f"{path} holds {', '.join(arrays)}, but neither x nor x_test.")
+        kinds = "a table" if self.preparation.is_table else "images, or a .npy or .npz file"
+        raise UserError(f"Cannot read {path}. The model takes {kinds}.")
+
+    def _of_texts(self, values: Sequence[Any], names: Any = None) -> Iterator[Chunk]:
+        assert self.preparation.format is not None
+        texts = Texts.checked("inputs", values, self.preparation.format.shape[0])
+        self.count = len(texts) if names is None else self.count
+        for run in _runs(len(texts)):
+            x = rows_of_texts(texts.strings[run].tolist(), texts.width)
+            yield Chunk(run if names is None else names[run].tolist(), x)
+
+    def _of_table(self, table: Any) -> Iterator[Chunk]:
+        own = self.preparation
+        if not own.is_table:
+            raise UserError("The model was not trained on a table, so give it arrays or images.")
+        wanted = [feature["column"] for feature in own.features or ()] or [
+            own.text_column or "text"
+        ]
+        for cells in table_chunks(table, list(dict.fromkeys(wanted)), self.encoding):
+            if own.features is None:
+                columns = Columns([cells], not_numbers=list(cells.columns))
+                yield from self._of_texts(columns.sentences(wanted[0], None), cells.row_numbers)
+                continue
+            x = encoded_like([cells], own.features, self.ignores_unknown)
+            for run in _runs(len(x)):
+                yield Chunk(cells.row_numbers[run].tolist(), x[run.start : run.stop])
+
+    def _of_dicts(self, items: Sequence[Mapping[str, Any]]) -> Iterator[Chunk]:
+        if (known := self.preparation.fields) is None:
+            import pandas
+
+            yield from self.chunks(pandas.DataFrame(list(items)))
+            return
+        self.count = len(items)
+        for run in _runs(len(items)):
+            if lacking := [k for row in run for k in known.shapes if k not in items[row]]:
+                raise UserError(f"An item has no {lacking[0]!r}.")
+            fields, rows = Fields.of([{k: items[row][k] for k in known.shapes} for row in run])
+            if fields.shapes != known.shapes and "attention_mask" not in known.shapes:
+                raise UserError(
+                    f"The model takes {known.shapes}, but the items are {fields.shapes}."
+                )
+            yield Chunk(
+                run, Fields(fields.shapes, known.whole).apart(checked_inputs("inputs", rows))
+            )
+
+    def _pixels(self, image: Image.Image) -> Tensor:
+        own, depth = self.preparation.format, 16 if is_deep(image) else 8
+        if own is None:
+            wanted = ImageFormat.suiting([image], self.image_size)
+        else:
+            wanted = ImageFormat(own.shape[0] == 1, own.shape[1], own.shape[2], frozenset({depth}))
+        scale = 255
+        if depth == 16:
+            scale = own.scale if own is not None and own.dtype == torch.uint16 else 2**16 - 1
+            if own is None or own.dtype != torch.uint16:
+                warn("The run recorded no scale for 16-bit images, so 65535 is taken for white.")
+        return pixels_of(torch.from_numpy(wanted.pixels(image).astype(np.float32)), scale)
+
+    def _of_images(self, images: Sequence[Any]) -> Iterator[Chunk]:
+        own = self.preparation.format
+        if own is not None and not (own.has_pixels and own.shape[0] in (1, 3)):
+            kind = "a table" if self.preparation.is_table else f"arrays of shape {own.shape}"
+            raise UserError(f"The model was trained on {kind}, and not on images of bytes.")
+
+        def read(number: int) -> Tensor:
+            if isinstance(image := images[number], Image.Image):
+                return self._pixels(image)
+            try:
+                with Image.open(Path(image).expanduser()) as opened:
+                    return self._pixels(opened)
+            except (*DECODING_ERRORS, TypeError) as error:
+                raise UserError(f"Cannot read the image {image}: {error}.") from error
+
+        self.count = len(images)
+        for run in _runs(len(images)):
+            names = [os.fspath(images[n]) if _is_path(images[n]) else n for n in run]
+            pixels = list(map(read, run))
+            if len({x.shape for x in pixels}) > 1:
+                raise UserError("Give the images in the size and the colours of the run's own.")
+            yield Chunk(names, torch.stack(pixels))
+
+    def _with_rows(self, array: np.ndarray) -> np.ndarray:
+        """One sample may come without a dimension for the rows."""
+        if (own := self.preparation.format) is None:
+            return array
+        is_one = array.shape == own.shape
+        if len(own.shape) == 3:
+            is_channels_last = (
+                array.ndim == 3 and array.shape[2] in (own.shape[0], 3) != own.shape[2]
+            )
+            is_one |= is_channels_last or (
+                array.ndim == 2 and own.has_pixels and array.shape[0] > 1
+            )
+            is_one |= array.shape == own.shape[1:]
+        return array[None] if is_one else array
+
+    def _of_array(self, values: Any) -> Iterator[Chunk]:
+        own = self.preparation
+        try:
+            array = np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values)
+        except ValueError as error:
+            raise UserError(f"inputs is not an array: {error}") from error
+        has_categories = any("category" in feature for feature in own.features or ())
+        if own.is_text or own.fields is not None or has_categories:
+            kind = "dicts" if own.fields is not None else "a table with named columns"
+            raise UserError(f"The model takes {kind}, and not an array.")
+        array = self._with_rows(np.atleast_1d(array))
+        self.count = len(array)
+        for run in _runs(len(array)):
+            rows = array[run.start : run.stop]
+            x = self._scaled(checked_inputs("inputs", np.array(rows), run), rows.dtype)
+            if own.features is not None:
+                # Again, since a timestamp would not survive single precision.
+                x = scaled_like(torch.from_numpy(rows.astype(float)).view(x.shape), own.features)
+            yield Chunk(run, x)
+
+    def _scaled(self, x: Tensor, given: np.dtype) -> Tensor:
+        if (own := self.preparation.format) is None:
+            return x if x.is_floating_point() else pixels_of(x)
+        own.check_takes(tuple(x.shape[1:]))
+        if not own.has_pixels:
+            if not x.is_floating_point():
+                raise UserError(
+                    "The model was trained on floats, whose scale it does not know. Give it floats "
+                    "in that scale, and not bytes."
+                )
+            return x
+        if given.kind == "f":
+            if not are_pixels(x):
+                raise UserError(
+                    f"The model takes pixels as floats from 0 to 1, or as whole numbers up to "
+                    f"{own.scale}, but these floats go from {x.min():g} to {x.max():g}."
+                )
+            return fitted(x, own.shape)
+        scale = 255 if given == np.uint8 and own.dtype == torch.uint16 else own.scale
+        if x.min() < 0 or (x.max() > scale and own.dtype != torch.uint16):
+            raise UserError(
+                f"The model takes pixels from 0 to {scale}, but these reach {x.max():g}."
+            )
+        source = SampleFormat(tuple(x.shape[1:]), own.dtype, scale)
+        return pixels_of(own.converted(x, source), own.scale)
+
+
+def require_some(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    chunk = None
+    for chunk in chunks:
+        yield chunk
+    if chunk is None:
+        raise UserError("There is nothing to predict for: the input has no samples.")
