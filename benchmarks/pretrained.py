@@ -93,12 +93,11 @@ TABLES = {
             Row("fine-tuning", "--method baseline", (3e-5, 1e-4)),
             Row("`er`", "--method er", (3e-5, 1e-4)),
             Row("linear head, masked", _FROZEN, (3e-3, 1e-2)),
-            Row("`lora`, masked", f"--method lora {_MASK}", (1e-3, 3e-3)),
             Row("`olora`", "--method olora", (1e-3, 3e-3)),
             Row("`simplecil`", "--method simplecil"),
         ],
-        scored="--train_samples_per_class 30",
-        tuning="--nb_classes 22 --train_samples_per_class 45 --val_fraction 0.333",
+        scored="--train_samples_per_class 20",
+        tuning="--nb_classes 22 --train_samples_per_class 30 --val_fraction 0.333",
     ),
 }
 

@@ -111,5 +111,19 @@ def test_a_stored_run_predicts_and_is_extended(method, version, tmp_path, monkey
     )
     assert load_model(directory).predict(x, task).tolist() == direct.y_pred.tolist()
     x, y, x_test, y_test = images(side=3, classes=2)
-    extended = extend_run(directory, (x, y + 4, x_test, y_test + 4), "next")
+    new, data = (x, y + 4, x_test, y_test + 4), np.load("images.npz")
+    hits = (
+        load_model(directory).predict(data["x_test"], task and data["y_test"] // 2)
+        == data["y_test"]
+    )
+    results["transfer_matrix"][-1] = scores = hits.reshape(2, -1).mean(1).tolist()
+    (directory / "results.json").write_text(json.dumps(results))
+    extended = extend_run(directory, new, "next", keep_checkpoints="tasks")
     assert np.isfinite(extended.transfer_matrix[2]).all() and extended.labels == list(range(6))
+    assert load_model("next", after_task=1).labels == [0, 1, 2, 3]
+
+    # As if the file had been overwritten with as many other samples.
+    results["transfer_matrix"][-1][0] = abs(scores[0] - 0.3)
+    (directory / "results.json").write_text(json.dumps(results))
+    with pytest.warns(match="Task 0 is not scored"):
+        assert np.isnan(extend_run(directory, new, "other").transfer_matrix[2, 0])

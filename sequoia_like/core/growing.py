@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,11 +33,13 @@ def grown(trained: Any, before: Any, after: Any) -> Any:
             return trained
         sizes = zip(trained.shape, before.shape, after.shape, strict=True)
         return padded(trained, tuple(own + max(0, new - old) for own, old, new in sizes), after)
+    if all(isinstance(state, np.ndarray) for state in states):
+        return grown(*map(torch.tensor, states)).numpy()
     if all(isinstance(state, dict) for state in states):
         added = {key: value for key, value in after.items() if key not in before}
         return added | {k: grown(own, before.get(k), after.get(k)) for k, own in trained.items()}
-    if all(isinstance(state, list) for state in states) and len(trained) == len(before):
-        return [*map(grown, trained, before, after), *after[len(before) :]]
+    if all(isinstance(state, list | tuple) for state in states) and len(trained) == len(before):
+        return type(trained)([*map(grown, trained, before, after), *after[len(before) :]])
     return trained
 
 

@@ -30,6 +30,7 @@ class StoredRun:
             is_finished(directory) and self.results.row_tasks[-1] == after_task
         )
         self.checkpoint = checkpoint if is_latest else files.load_kept(after_task or 0, device)
+        self.latest_source_state: dict[str, Any] = unpack(checkpoint.get("source", {}))
         self.view = SettingView.from_dict(unpack(self.checkpoint["view"]), device)
         self.is_at_end = not is_latest or checkpoint["scores"]["fits"] >= self.view.nb_fits
 

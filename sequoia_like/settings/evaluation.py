@@ -1,5 +1,6 @@
 """Evaluating a method in a way that training cannot notice."""
 
+import copy
 from typing import Any
 
 import torch
@@ -24,12 +25,13 @@ class Evaluator:
         self, source: TaskSource, method: Method, view: SettingView, config: Config
     ) -> None:
         self._source, self._method, self._device = source, method, view.device
+        self._action_space = copy.deepcopy(view.action_space)
         self._with_task_labels = view.assumptions.test_task_labels
         self._seed = derive_seed(config.seed, "evaluation")
         self._probes = Probes(config.probes, method)
         self._classes: Discrete | None = None
         self._has_top5 = has_top5(view)
-        if view.is_classification and isinstance(space := source.action_space, Discrete):
+        if view.is_classification and isinstance(space := view.action_space, Discrete):
             self._classes = space
 
     def _answers(self, observations: Observations, action_space: Space[Any]) -> Answers:
@@ -68,7 +70,7 @@ class Evaluator:
     ) -> tuple[Evaluation, dict[str, float]]:
         """The scores, of all tasks or of those begun by `until`, and the probes' values."""
         method = self._method
-        action_space = private_copy(self._source.action_space, self._seed)
+        action_space = private_copy(self._action_space, self._seed)
 
         def predict(observations: Observations) -> Answers:
             observations = shown(observations, self._with_task_labels)

@@ -1,6 +1,6 @@
 """All that an extended run must know of the runs before it. Its checkpoints hold this."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import torch
 from sequoia_like.core.absence import declared_when_absent
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.plain import holds_object, identified, mean_the_same, to_plain
 from sequoia_like.core.state import unpack
 from sequoia_like.core.view import SettingView
 from sequoia_like.runs.checkpoints import Checkpoints
@@ -64,9 +65,17 @@ class History:
         return SettingView.from_dict(self.stored_view, torch.device("cpu"))
 
 
-def setting_of(origin: Mapping[str, Any], kind: Any, names: Any = None) -> Any:
-    """An earlier run's setting as a `kind`, with all its options or those in `names`."""
-    config, own = origin["config"], {field.name for field in fields(kind)}
-    known = own if names is None else own & {*names}
-    old = declared_when_absent(kind)
-    return kind(**{name: value for name, value in (old | config).items() if name in known})
+def setting_of(
+    origin: Mapping[str, Any], kind: Any, names: Any = None, objects: Sequence[Any] = ()
+) -> Any:
+    """An earlier run's setting as a `kind`, with all its options or those in `names`.
+
+    A run records only descriptions of Python objects. Those among `objects` take their places.
+    """
+    own = {field.name for field in fields(kind)}
+    known, options = own if names is None else own & {*names}, dict[str, Any]()
+    for name, value in (declared_when_absent(kind) | origin["config"]).items():
+        if name in known:
+            same = (each for each in objects if mean_the_same(value, to_plain(identified(each))))
+            options[name] = next(same, value) if holds_object(value) else value
+    return kind(**options)

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -33,6 +34,11 @@ def _without_data(setting: Definition, options: dict[str, Any]) -> dict[str, Any
     return {name: value for name, value in options.items() if name not in left_out}
 
 
+def _absolute(dataset: Any) -> Any:
+    is_there = isinstance(dataset, str | Path) and Path(dataset).expanduser().exists()
+    return Path(dataset).expanduser().absolute() if is_there else dataset
+
+
 def _parts(method: Method) -> list[Configurable]:
     parts = [method, *getattr(method, "strategies", ())]
     return [part for part in parts if isinstance(part, Configurable)]
@@ -56,6 +62,7 @@ def resolved_config(
         | run
         | {"threads": torch.get_num_threads()}
         | ({} if config.extends is None else {"extends": config.extends.absolute()})
+        | {"old_datasets": list(map(_absolute, config.old_datasets))}
         # A run cannot be resumed on another kind of device.
         | ({"device": resolve_device("auto").type} if config.device == "auto" else {})
     )

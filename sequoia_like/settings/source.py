@@ -185,6 +185,13 @@ class TaskSource(ABC):
     def deliver_to(self, device: torch.device) -> None:
         """Give batches on this device from now on, if that is quicker than moving them there."""
 
+    def unproven_tasks(self) -> list[int]:
+        """In an extension, the earlier tasks whose test data no checksum has confirmed."""
+        return []
+
+    def stop_scoring(self, task: int) -> None:
+        raise NotImplementedError
+
     def only(self, task: int) -> "TaskSource":
         """The same tasks, of which only this one is trained, once. It needs `score_bounds`."""
         raise NotImplementedError

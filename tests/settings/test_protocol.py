@@ -112,6 +112,7 @@ def test_eval_every_scores_a_fixed_subset_and_counts_steps_across_tasks():
 
 @pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", ["incremental_sl", "incremental_rl"])
+@pytest.mark.filterwarnings("ignore:.*starts afresh")
 def test_one_seed_repeats_and_another_changes_weights_batches_and_tasks(name):
     setting = tiny(name)
     first, other = trained(setting), trained(setting, config=Config(seed=1))

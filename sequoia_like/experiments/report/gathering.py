@@ -1,6 +1,7 @@
 """Finding the runs in a folder, and telling which are seeds of one experiment."""
 
 import json
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -87,7 +88,7 @@ def _problem_options(run: Run) -> RecordedOptions:
     shape = {"objective": results.objective_name, "matrix": results.transfer_matrix.shape}
     if results.config.get("extends"):
         # Its options tell only of its last task.
-        shape["earlier_samples"] = [task.get("train_samples") for task in results.tasks[:-1]]
+        shape["earlier tasks"] = f"{zlib.crc32(json.dumps(results.tasks[:-1]).encode()):08x}"
     return _only(results, _problem_names(results).__contains__, **shape)
 
 

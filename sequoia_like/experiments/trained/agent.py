@@ -30,19 +30,20 @@ class Agent:
         self.method, self.view, self._env = method, run.view, env
         self._directory, self._seed = run.manifest["working_directory"], options["seed"]
         self._statistics = run.source_state.get("statistics", {})
-        earlier = run.source_state.get("history", {}).get("origins", [])
+        earlier = run.latest_source_state.get("history", {}).get("origins", [])
         first = earlier[-1]["tasks"][-1] + 1 if earlier else 0
         origins: list[Any] = [*earlier, {"config": options, "tasks": [first]}]
         self._origins = {origin["tasks"][0]: origin for origin in origins}
         self._episodes: dict[int, RemoteEpisode] = {}
         self._playing: int | None = None
-        self._episode_of(0)
+        self._objects = [options["dataset"], options["wrappers"]]
 
     def _episode_of(self, task: int) -> RemoteEpisode:
         if task not in self._episodes:
             first = max(number for number in self._origins if number <= task)
             with importing_from(self._directory):
-                setting = setting_of(self._origins[first], get_setting(self.view.name))
+                kind = get_setting(self.view.name)
+                setting = setting_of(self._origins[first], kind, objects=self._objects)
                 tasks = source_from(setting, Config(seed=self._seed), self.view, first).tasks
                 tasks.statistics.assign(self._statistics)
                 episode = RemoteEpisode(tasks, task - first)

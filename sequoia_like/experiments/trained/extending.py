@@ -22,7 +22,7 @@ from sequoia_like.settings.definition import DIVIDING_OPTIONS
 # They were about the earlier run's own tasks, or where it found things.
 _NOT_INHERITED = (
     *DIVIDING_OPTIONS,
-    *("dataset", "task_schedule", "reference_runs", "compare_with", "extends", "old_datasets"),
+    *("dataset", "task_schedule", "reference_runs", "compare_with", "extends"),
     "threads",
 )
 
@@ -64,6 +64,7 @@ def extend_run(
     given["dataset"] = stored["dataset"] if dataset is None else dataset
     inherited = {name: value for name, value in stored.items() if name not in _NOT_INHERITED}
     inherited |= {"setting": _one_at_a_time(stored["setting"]), "data_dir": manifest["data_dir"]}
+    inherited["old_datasets"] = [x for x in stored.get("old_datasets", ()) if not holds_object(x)]
     with importing_from(manifest["working_directory"]):
         return _experiment(inherited, given, method).run()
 

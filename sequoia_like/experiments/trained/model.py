@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -45,8 +44,13 @@ def probabilities_in(answer: Any, space: Any) -> Tensor | None:
 def _preparation_of(run: StoredRun) -> Preparation:
     if stored := run.source_state.get("preparation"):
         return Preparation.from_dict(stored)
-    return Preparation.inferred(
-        run.results.config, run.results.labels, run.results.features, run.view
+    results = run.results
+    if not (later := run.latest_source_state.get("preparation")):
+        return Preparation.inferred(results.config, results.labels, results.features, run.view)
+    # A model of release 0.1.0, which an extension has kept.
+    known = {c for task in results.tasks[: run.view.nb_tasks] for c in task.get("classes", ())}
+    return Preparation.from_dict(
+        later | {"labels": later["labels"] and later["labels"][: len(known)]}
     )
 
 
@@ -79,7 +83,7 @@ class Model:
         with importing_from(self._directory):
             return replace(self.preparation, format=own).batches(transforms, normalize, self.view)
 
-    @cached_property
+    @property
     def labels(self) -> list[Any] | None:
         """The classes, in the order of `predict_proba`'s columns. None in regression.
 

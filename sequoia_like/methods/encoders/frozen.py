@@ -116,8 +116,13 @@ class CachedEncoder(FrozenEncoder):
     def _encode(self, x: Inputs) -> Tensor:
         first = next(tensors_of(x))
         size = _CHUNK if first.is_cpu else _CHUNK_ON_GPU
-        rows = torch.arange(len(first) + -len(first) % size).clamp(max=len(first) - 1)
-        chunks = (Observations(x).take(part).x for part in rows.split(size))
+        lacking = -len(first) % size
+        padded = map_tensors(
+            lambda own: torch.cat([own, own.new_zeros(lacking, *own.shape[1:])]), x
+        )
+        chunks = (
+            Observations(padded)[start : start + size].x for start in range(0, len(first), size)
+        )
         with (
             torch.no_grad(),
             torch.autocast(first.device.type, enabled=False),

@@ -119,6 +119,7 @@ class TextModel(PretrainedEncoder):
         network = _network(name, "input_ids")
         super().__init__(name, network)
         self._tokeniser = tokeniser = _from_pretrained(name, "AutoTokenizer")
+        tokeniser.truncation_side = "right"
         if len(tokeniser) <= len(tokeniser.all_special_ids):
             raise UserError(f"{name} has no tokeniser. Save that in the same folder.")
         positions = getattr(network.config, "max_position_embeddings", None)

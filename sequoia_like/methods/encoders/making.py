@@ -46,6 +46,12 @@ class EncoderOptions(PretrainedOptions):
     # Unset: they are kept for one run only.
     feature_cache: Path | None = None
 
+    def __post_init__(self) -> None:
+        # From another directory, a relative folder would be taken for a name on the Hub.
+        if is_pretrained(self.encoder, HUGGING_FACE):
+            folder = Path(str(self.encoder).removeprefix(HUGGING_FACE)).expanduser()
+            self.encoder = f"{HUGGING_FACE}{folder.absolute()}" if folder.is_dir() else self.encoder
+
 
 def unused_encoder_options(
     options: EncoderOptions, space: Space[Any], why_no_cache: str | None

@@ -42,10 +42,12 @@ class ExtendedEnvironments(TaskSource):
         self.batch_size, self.budget = own.batch_size, own.budget
         self.resolved_options, self.moot_options = own.resolved_options, own.moot_options
         self._sources = {task: own}
+        objects = [setting.dataset, setting.wrappers, *config.old_datasets]
         for origin in history.origins:
             first = origin["tasks"][0]
             try:
-                source = source_from(setting_of(origin, type(setting)), config, before, first)
+                earlier = setting_of(origin, type(setting), objects=objects)
+                source = source_from(earlier, config, before, first)
             except UserError as error:
                 warn(f"The tasks {origin['tasks']} are not scored. {error}")
                 continue

@@ -139,6 +139,8 @@ class LabelledData:
     task_order: list[str] | None = None
     # How a row of inputs becomes a dict, if it does.
     fields: Fields | None = None
+    # Of items that are dicts, the one key that is the input.
+    input_key: str | None = None
 
     @classmethod
     def from_arrays(

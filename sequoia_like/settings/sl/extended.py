@@ -10,12 +10,12 @@ import torch
 from gymnasium.spaces import Discrete
 
 from sequoia_like.core.config import Config
-from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.errors import NoEffect, UserError, warn
 from sequoia_like.core.plain import to_plain
 from sequoia_like.core.seeding import derive_seed, numpy_generator
 from sequoia_like.settings.history import History, setting_of
 from sequoia_like.settings.sl import splits
-from sequoia_like.settings.sl.data import Part, checksum_of, row_checksums
+from sequoia_like.settings.sl.data import Part, checksum_of
 from sequoia_like.settings.sl.datasets import dataset_path, load_dataset
 from sequoia_like.settings.sl.domains import JoinedInputs
 from sequoia_like.settings.sl.old_tests import (
@@ -58,6 +58,9 @@ class ExtendedSamples(SampleSource):
             for name in vars(setting)
             if to_plain(getattr(setting, name)) == inherited.get(name)
         ]
+        for option in {"image_size", "target_type"} - {*kept}:
+            if getattr(setting, option) is not None and known.format is not None:
+                raise NoEffect(option, "in an extension, where the first run has settled it")
         data = load_dataset(
             _like(setting, known), config.data_dir, known, may_be_unused=[*kept, "image_size"]
         )
@@ -69,7 +72,10 @@ class ExtendedSamples(SampleSource):
         self.observation_space, self.action_space = before.observation_space, before.action_space
         self.normalisation, self.features = before.normalisation, known.features
         self.resolved_options = {"dataset": dataset_path(setting.dataset) or setting.dataset}
-        self._checksum = checksum_of(a for p in (data.train, data.test) for a in (p.x, p.y))
+        arrays = [array for part in (data.train, data.test) for array in (part.x, part.y)]
+        # With the earlier tasks', so that a report keeps other histories apart.
+        earlier = np.array([max(0, each or 0) for each in history.test_checksums])
+        self._checksum = checksum_of([*arrays, earlier])
 
         self._preparation = known = self._with_classes_of(data.train, data.test, known)
         self.labels = known.labels
@@ -80,8 +86,12 @@ class ExtendedSamples(SampleSource):
         self._own_inputs = [train.x, test.x]
         self._hold_out(train)
         own = TestSet(test.x, test.y, {task: np.arange(len(test.y))})
-        self._checksums = [*history.test_checksums, int(row_checksums(own.x, own.y).sum())]
-        self._join(train, [*self._old_test_sets(config), own])
+        tests = [*self._old_test_sets(config), own]
+        found = {task: total for each in tests for task, total in each.checksums().items()}
+        self._checksums = [
+            found.get(t, old) for t, old in enumerate([*history.test_checksums, None])
+        ]
+        self._join(train, tests)
         self._set_evaluation_batch_size(config)
         batches = -(-len(self._train) // self.batch_size)
         self.budget = None if setting.assumptions.boundaries_told else batches
@@ -178,6 +188,15 @@ class ExtendedSamples(SampleSource):
         for start, each in zip(np.cumsum([0, *counts]), tests, strict=False):
             for task, own_rows in each.rows.items():
                 self._scored[task] = _picks(start + rng.permutation(own_rows), task)
+
+    def unproven_tasks(self) -> list[int]:
+        checksums = enumerate(self._history.test_checksums)
+        return [task for task, total in checksums if total is None and len(self._scored[task])]
+
+    def stop_scoring(self, task: int) -> None:
+        self._scored[task], self._checksums[task] = self._scored[task][:0], None
+        # No samples have this checksum, so a resumed run does not find them either.
+        self._history.test_checksums[task] = -1
 
     def train_stream(self, fit: int) -> Stream:
         fetch, monitored = partial(self._fetch, "train"), self._setting.monitor_training_performance

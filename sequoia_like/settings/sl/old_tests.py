@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.settings.sl.data import LabelledData, LazyInputs, Part, row_checksums
@@ -35,8 +37,12 @@ def in_format(data: LabelledData, part: Part, preparation: Preparation) -> LazyI
         kinds = ("floats", "bytes") if own.has_pixels else ("bytes", "floats")
         raise UserError("The run was trained on {}, but the data has {}.".format(*kinds))
     wanted.check_takes(own.shape)
-    # Files do not say what a full pixel is, and the run's own data has settled that.
-    own = replace(own, scale=wanted.scale) if own.dtype == wanted.dtype else own
+    # Neither 16-bit files nor arrays say what a full pixel is, and the run's data has settled that.
+    x = data.train.x
+    is_as_dim = own.dtype == torch.uint16 or (
+        isinstance(x, Tensor) and own.scale > wanted.scale >= x.max()
+    )
+    own = replace(own, scale=wanted.scale) if own.dtype == wanted.dtype and is_as_dim else own
     if own == wanted:
         return part.x
     rows = np.arange(len(part.y))
@@ -57,6 +63,10 @@ class TestSet:
     y: np.ndarray
     # For each task that it serves, its rows.
     rows: dict[int, np.ndarray]
+
+    def checksums(self) -> dict[int, int]:
+        of_rows = row_checksums(self.x, self.y)
+        return {task: int(of_rows[rows].sum()) for task, rows in self.rows.items()}
 
 
 def _readings(

@@ -25,7 +25,8 @@ class Preparation:
     # For a table of numbers and categories. See `Results.features`.
     features: list[dict[str, Any]] | None = None
     is_text: bool = False
-    text_column: str | None = None
+    # The column or the key that holds the whole input, if one does.
+    input_column: str | None = None
     fields: Fields | None = None
     # Where tasks permute or rotate the inputs: the shift's name, its number of tasks and its seed.
     shift: tuple[str, int, int] | None = None

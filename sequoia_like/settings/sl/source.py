@@ -89,7 +89,7 @@ class SupervisedSource(SampleSource):
             to_plain(self.labels),
             self.features,
             data.is_text,
-            setting.text_column,
+            setting.text_column or data.input_key,
             data.fields,
             (str(division.shift), self.nb_tasks, self._seed) if has_shift else None,
         )

@@ -1,5 +1,6 @@
 """Inputs to predict for, in any form that a run takes, as batches in the run's own format."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from sequoia_like.settings.sl.preparation import Preparation
 from sequoia_like.settings.sl.readers.columns import Columns
 from sequoia_like.settings.sl.readers.folders import files_below, is_image
 from sequoia_like.settings.sl.readers.images import DECODING_ERRORS, ImageFormat, is_deep
+from sequoia_like.settings.sl.readers.items import holds_records
 from sequoia_like.settings.sl.readers.table_chunks import table_chunks
 from sequoia_like.settings.sl.readers.tables import encoded_like
 from sequoia_like.settings.sl.sample_format import SampleFormat, fitted
@@ -68,22 +70,31 @@ class Unlabelled:
 
     def chunks(self, inputs: Any) -> Iterator[Chunk]:
         own = self.preparation
-        is_file = isinstance(inputs, os.PathLike) or (
-            isinstance(inputs, str) and (not own.is_text or inputs.lower().endswith(TABLE_SUFFIXES))
-        )
-        if is_file:
+        if isinstance(inputs, str) and own.is_text:
+            is_name = inputs.lower().endswith(TABLE_SUFFIXES)
+            is_file = is_name and (" " not in inputs or os.path.exists(inputs))  # noqa: PTH110
+            inputs = inputs if is_file else [inputs]
+        if _is_path(inputs):
             return self._of_path(_existing(inputs))
         if hasattr(inputs, "columns") and hasattr(inputs, "iloc"):
             self.count = len(inputs)
             return self._of_table(inputs)
-        if own.is_text:
-            return self._of_texts([inputs] if isinstance(inputs, str) else list(inputs))
+        if isinstance(inputs, Mapping) and own.is_table:
+            # Columns, as a slice of a Hugging Face Dataset has them, or else one row.
+            are_columns = all(np.ndim(value) for value in inputs.values())
+            rows = zip(*inputs.values(), strict=False) if are_columns else [inputs.values()]
+            inputs = [dict(zip(inputs, row, strict=True)) for row in rows]
         if isinstance(inputs, Image.Image | Mapping):
             inputs = [inputs]
-        first = inputs[0] if isinstance(inputs, list | tuple) and inputs else None
+        is_listed = isinstance(inputs, list | tuple) or holds_records(inputs)
+        first = inputs[0] if is_listed and len(inputs) else None
+        if isinstance(first, Mapping):
+            return self._of_dicts(inputs)
+        if own.is_text:
+            return self._of_texts(list(inputs) if isinstance(inputs, Iterable) else [inputs])
         if _is_path(first) or isinstance(first, Image.Image):
             return self._of_images(inputs)
-        return self._of_dicts(inputs) if isinstance(first, Mapping) else self._of_array(inputs)
+        return self._of_array(inputs)
 
     def _of_path(self, path: Path) -> Iterator[Chunk]:
         suffix = path.suffix.lower()
@@ -124,7 +135,7 @@ class Unlabelled:
         if not own.is_table:
             raise UserError("The model was not trained on a table, so give it arrays or images.")
         wanted = [feature["column"] for feature in own.features or ()] or [
-            own.text_column or "text"
+            own.input_column or "text"
         ]
         for cells in table_chunks(table, list(dict.fromkeys(wanted)), self.encoding):
             if own.features is None:
@@ -136,15 +147,20 @@ class Unlabelled:
                 yield Chunk(cells.row_numbers[run].tolist(), x[run.start : run.stop])
 
     def _of_dicts(self, items: Sequence[Mapping[str, Any]]) -> Iterator[Chunk]:
-        if (known := self.preparation.fields) is None:
+        known, key = self.preparation.fields, self.preparation.input_column
+        for name in filter(None, [key] if known is None else known.shapes):
+            if lacking := [row for row, item in enumerate(items) if name not in item]:
+                raise UserError(f"Item {lacking[0]} has no {name!r}.")
+        if key is not None:
+            yield from self.chunks([item[key] for item in items])
+            return
+        if known is None:
             import pandas
 
             yield from self.chunks(pandas.DataFrame(list(items)))
             return
         self.count = len(items)
         for run in _runs(len(items)):
-            if lacking := [k for row in run for k in known.shapes if k not in items[row]]:
-                raise UserError(f"An item has no {lacking[0]!r}.")
             fields, rows = Fields.of([{k: items[row][k] for k in known.shapes} for row in run])
             if fields.shapes != known.shapes and "attention_mask" not in known.shapes:
                 raise UserError(
@@ -194,15 +210,21 @@ class Unlabelled:
         """One sample may come without a dimension for the rows."""
         if (own := self.preparation.format) is None:
             return array
-        is_one = array.shape == own.shape
+        forms = {own.shape}
         if len(own.shape) == 3:
-            is_channels_last = (
-                array.ndim == 3 and array.shape[2] in (own.shape[0], 3) != own.shape[2]
-            )
-            is_one |= is_channels_last or (
-                array.ndim == 2 and own.has_pixels and array.shape[0] > 1
-            )
-            is_one |= array.shape == own.shape[1:]
+            forms |= {
+                (*own.shape[1:], own.shape[0]),
+                own.shape[1:] if own.shape[0] == 1 else own.shape,
+            }
+        if array.shape in forms or array.shape[1:] in forms or not own.has_pixels:
+            return array[None] if array.shape in forms else array
+        # An image of another size, unless these are flattened images or several grey ones.
+        if array.ndim == 2 and array.shape[1] not in (
+            math.prod(own.shape),
+            math.prod(own.shape[1:]),
+        ):
+            return array[None]
+        is_one = array.ndim == 3 and (own.shape[0] > 1 or array.shape[2] in (1, 3, 4))
         return array[None] if is_one else array
 
     def _of_array(self, values: Any) -> Iterator[Chunk]:

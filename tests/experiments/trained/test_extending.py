@@ -3,17 +3,18 @@
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from sequoia_like import Results, UserError, extend_run, load_method, load_model
+from sequoia_like import Config, Method, Results, UserError, extend_run, load_method, load_model
 from sequoia_like.core.state import checksum
 from sequoia_like.experiments import Report, make_experiment, resume
 from sequoia_like.main import main
 from sequoia_like.methods import catalogue
-from tests.support.data import blobs, images
+from tests.support.data import blobs, images, tiny
 from tests.support.own_files import run, write_flowers, write_pictures
 from tests.support.pairs import checkpoints, refusal, tiny_run, write_images
 
@@ -182,6 +183,7 @@ def test_permuted_tasks_are_scored_as_before_and_earlier_models_are_kept():
         ("er", {"lr_schedule": "cosine", "reset_schedule": False}, {}, "has run out"),
         ("er", {}, {"hidden": [8]}, r"hidden was \[256, 256\], and an extension cannot"),
         ("er", {}, {"er.buffer_size": 9}, "buffer_size was 200"),
+        ("er", {}, {"target_type": "regression"}, "target_type has no effect"),
         ("er", {}, {"seed": 1}, "seed was 0"),
         ("er", {}, {"nb_tasks": 2}, "nb_tasks has no effect in an extension"),
         ("er", {}, {"output_dir": "first/next"}, "is never changed"),
@@ -230,3 +232,56 @@ def test_a_smaller_environment_is_padded_and_a_larger_one_is_refused():
     assert extend_run("Acrobot-v1", "CartPole-v1", "next").transfer_matrix[1].tolist() == [-7, 7]
     with pytest.raises(UserError, match="fewer channels or discrete actions, but not more"):
         extend_run("CartPole-v1", "Acrobot-v1", "other")
+
+
+def test_each_data_set_keeps_its_own_scale_and_the_parent_gives_the_score_before():
+    run("first", "digits", "er", max_steps=9, nb_classes=4, hidden=[16])
+    x, y, x_test, y_test = images(classes=2)
+    results = extend_run("first", (x, y + 10, x_test, y_test + 10), "next")
+    stored = load_method("next").strategies[0].buffer.rows
+    assert stored.observations.x[stored.rewards.y >= 4].max() == 1
+    assert results.transfer_matrix[1, 2] == 0 and np.isfinite(results.objective)
+
+
+class Means(Method):
+    def configure(self, setting):
+        self.sums = np.zeros((setting.action_space.n, 6))
+
+    def fit(self, train_env, valid_env):
+        for observations, rewards in train_env:
+            np.add.at(self.sums, rewards.y.numpy(), observations.x.numpy())
+
+    def get_actions(self, observations, action_space):
+        return (observations.x.numpy() @ self.sums.T).argmax(1)
+
+    def state_dict(self):
+        return {"state": (self.sums,)}
+
+    def load_state_dict(self, state):
+        [self.sums] = state["state"]
+
+
+def test_a_users_own_arrays_grow():
+    x, y = np.eye(6).repeat(10, 0), np.arange(6).repeat(10)
+    names = [write_classes(f"{own[0]}.npz", (x, y, x, y), own) for own in ([0, 1, 2, 3], [4, 5])]
+    tiny("incremental_sl", dataset=names[0]).apply(Means(), Config(output_dir="first"))
+    assert extend_run("first", names[1], "next", method=Means()).objective == 1
+
+
+def test_other_histories_are_not_ranked_together():
+    data = blobs(range(6))
+    for name, classes in (("ncm", [0, 1]), ("slda", [2, 3])):
+        run(name, write_classes(f"{name}.npz", data, classes), name, nb_tasks=1)
+        extend_run(name, write_classes("new.npz", data, [4, 5]), f"both/{name}")
+    assert len(Report.load("both")._rankings) == 2
+
+
+def test_an_agents_python_objects_serve_its_earlier_tasks_too():
+    wrappers = [gym.wrappers.NormalizeObservation]
+    options = tiny_run("a2c", "incremental_rl") | {"nb_tasks": 1, "dataset": "Acrobot-v1"}
+    make_experiment(
+        **options, output_dir="first", keep_checkpoints="tasks", wrappers=wrappers
+    ).run()
+    assert np.isfinite(extend_run("first", "CartPole-v1", "next", wrappers=wrappers).objective)
+    assert load_model("next", wrappers=wrappers).act(np.zeros(4), task=1) in (0, 1)
+    assert load_model("next", wrappers=wrappers, after_task=0).act(np.zeros(6)) in (0, 1, 2)

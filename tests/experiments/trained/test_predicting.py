@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -187,7 +188,10 @@ def test_texts_come_as_strings_or_in_a_table(tmp_path):
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"say": text}) for text in "db"))
     for inputs in (["d", "b"], pd.Series(["d", "b"]), f"{tmp_path}/a.csv", tmp_path / "a.jsonl"):
         assert model.predict(inputs).tolist() == ["D", "B"]
-    assert model.predict("c").tolist() == ["C"]
+    for inputs in ({"say": ["d", "b"]}, [{"say": "d"}, {"say": "b"}]):
+        assert model.predict(inputs).tolist() == ["D", "B"]
+    for one in ("c", "c c is in my.csv", {"say": "c"}):
+        assert model.predict(one).tolist() == ["C"]
 
 
 def test_applying_a_trained_or_loaded_method_says_that_it_starts_afresh(flowers):
@@ -195,3 +199,24 @@ def test_applying_a_trained_or_loaded_method_says_that_it_starts_afresh(flowers)
     for method in (trained, load_method(flowers[0])):
         with pytest.warns(match="starts afresh.*extend_run"):
             tiny("incremental_sl").apply(method)
+
+
+@pytest.mark.parametrize(
+    ("channels", "shape", "count"),
+    [
+        *((3, (3, 20, 20), 1), (3, (20, 20, 3), 1), (3, (20, 20), 1), (3, (20, 20, 4), None)),
+        *((1, (3, 20, 20), 3), (1, (20, 20, 3), 1), (1, (8, 8, 8), 8), (1, (50, 64), None)),
+    ],
+)
+def test_one_image_is_told_from_several(tmp_path, channels, shape, count):
+    run(tmp_path, images(channels=channels), "ncm")
+    with pytest.raises(UserError, match="have shape") if count is None else nullcontext():
+        assert len(load_model(tmp_path).predict(np.zeros(shape, np.uint8))) == count
+
+
+def test_windows_of_a_signal_and_items_of_one_array_are_taken_as_in_training(tmp_path):
+    x, y = np.arange(8.0).repeat(15).reshape(8, 5, 3) // 2, np.arange(8) // 2
+    items = [{"window": window, "label": label} for window, label in zip(x, y, strict=True)]
+    run(tmp_path, items, "ncm", val_fraction=0)
+    for inputs in (x, items):
+        assert load_model(tmp_path).predict(inputs).tolist() == y.tolist()

@@ -186,6 +186,7 @@ def test_options_may_come_as_an_object():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*starts afresh")
 def test_the_heads_defaults_yield_to_an_object_a_subclass_and_an_edit():
     class Slow(BaselineMethod):
         @dataclass

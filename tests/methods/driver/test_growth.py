@@ -302,6 +302,7 @@ class Editing(BaselineMethod):
             setattr(self.hparams, self.option, self.value)
 
 
+@pytest.mark.filterwarnings("ignore:.*starts afresh")
 def test_a_changed_learning_rate_takes_effect_for_that_run(tmp_path):
     run = Recorder()
     method = Editing(strategies=[run], optimizer="sgd", learning_rate=0.1, **SMALL)

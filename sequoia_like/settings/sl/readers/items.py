@@ -50,8 +50,8 @@ class _Records:
             if roles.count(name) > 1:
                 raise UserError(f"The key {name!r} is given two roles.")
         others = [key for key in keys if key not in roles]
-        self._inputs = [setting.text_column] if setting.text_column else others
-        if not self._inputs:
+        self.inputs = [setting.text_column] if setting.text_column else others
+        if not self.inputs:
             raise UserError("The items have no key left to learn from.")
 
     def __len__(self) -> int:
@@ -59,9 +59,9 @@ class _Records:
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         item = self._dataset[index]
-        if lacking := [key for key in (*self._inputs, *self._labels) if item.get(key) is None]:
+        if lacking := [key for key in (*self.inputs, *self._labels) if item.get(key) is None]:
             raise UserError(f"Item {index} of the dataset has no {lacking[0]!r}.")
-        x = {key: item[key] for key in self._inputs}
+        x = {key: item[key] for key in self.inputs}
         return x if len(x) > 1 else x.popitem()[1], *(item[key] for key in self._labels)
 
 
@@ -96,4 +96,7 @@ def load_items(datasets: Sequence[Any], setting: SLOptions) -> LabelledData:
         if is_own := isinstance(x, str | Mapping) or (are_records and setting.text_column):
             data = _in_memory(datasets, setting, is_text=not isinstance(x, Mapping))
     data = data if is_own else load_samples(datasets, setting)
-    return replace(data, options_used=(*data.options_used, *(_OPTIONS if are_records else ())))
+    if not are_records:
+        return data
+    key = datasets[0].inputs[0] if len(datasets[0].inputs) == 1 else None
+    return replace(data, options_used=(*data.options_used, *_OPTIONS), input_key=key)
