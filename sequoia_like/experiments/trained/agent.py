@@ -60,8 +60,7 @@ class Agent:
     def act(self, observation: Any, task: int | None = None) -> Any:
         """The action for the environment's `step`. The run's wrappers are applied on the way."""
         view, is_told = self.view, self.view.assumptions.test_task_labels
-        tasks = checked_tasks(task, view.nb_tasks, is_told and view.nb_tasks > 1, is_useful=True)
-        number = 0 if tasks is None else int(tasks)
+        number = int(checked_tasks(task, view))
         if self._playing not in (None, number):
             raise UserError("The task has changed within an episode. Call reset first.")
         episode, is_first = self._episode_of(number), self._playing is None

@@ -119,8 +119,7 @@ def export(model: Any, path: Path, task: int | None = None) -> None:
         )
     if path.suffix != ".pt2":
         raise UserError("torch expects the name of an exported program to end in .pt2.")
-    tasks = model.tasks_of(task)
-    predictor = _Predictor(model, number := 0 if tasks is None else int(tasks))
+    predictor = _Predictor(model, number := int(model.tasks_of(task)))
     example, file = predictor.example(5, larger=2), io.BytesIO()
     # This fills the caches, such as the class means, which then are constants of the program.
     predictor(example)

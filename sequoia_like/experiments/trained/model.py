@@ -15,6 +15,7 @@ from sequoia_like.core.errors import UserError
 from sequoia_like.core.method import Method
 from sequoia_like.core.seeding import seeded_globals
 from sequoia_like.core.user_code import importing_from
+from sequoia_like.core.view import SettingView
 from sequoia_like.runs.stored_run import StoredRun
 from sequoia_like.settings.actions import checked_actions
 from sequoia_like.settings.sl.batches import Batches
@@ -37,8 +38,9 @@ class Answered:
 
 def probabilities_in(answer: Any, space: Any) -> Tensor | None:
     scores = answer.distribution if isinstance(answer, Prediction) else None
-    is_whole = isinstance(scores, Categorical) and scores.logits.shape[1] == getattr(space, "n", 0)
-    return scores.logits.float().softmax(1) if is_whole else None  # type: ignore[union-attr]
+    if isinstance(scores, Categorical) and scores.logits.shape[1] == getattr(space, "n", None):
+        return scores.logits.float().softmax(1)
+    return None
 
 
 def _preparation_of(run: StoredRun) -> Preparation:
@@ -54,18 +56,14 @@ def _preparation_of(run: StoredRun) -> Preparation:
     )
 
 
-def checked_tasks(task: Any, count: int, is_needed: bool, is_useful: bool) -> np.ndarray | None:
-    if task is None and is_needed:
-        raise UserError(
-            f"This run is told each sample's task, so give task, from 0 to {count - 1}."
-        )
-    if task is None:
-        return None
-    if not is_useful:
-        raise UserError("task has no effect: this run's setting does not tell the task at test.")
-    tasks = np.asarray(task)
-    if tasks.dtype.kind not in "iu" or tasks.ndim > 1 or ((tasks < 0) | (tasks >= count)).any():
-        raise UserError(f"task must be a number from 0 to {count - 1}, or one for each sample.")
+def checked_tasks(task: Any, view: SettingView) -> np.ndarray:
+    """It is 0 if none is given, and none is needed."""
+    last = view.nb_tasks - 1
+    if task is None and view.assumptions.test_task_labels and last:
+        raise UserError(f"This run is told each sample's task, so give task, from 0 to {last}.")
+    tasks = np.asarray(0 if task is None else task)
+    if tasks.dtype.kind not in "iu" or tasks.ndim > 1 or ((tasks < 0) | (tasks > last)).any():
+        raise UserError(f"task must be a number from 0 to {last}, or one for each sample.")
     return tasks.astype(np.int64)
 
 
@@ -94,11 +92,11 @@ class Model:
             return labels
         return ["/".join(map(str, labels[output :: space.n])) for output in range(space.n)]
 
-    def tasks_of(self, task: Any) -> np.ndarray | None:
-        view, is_told = self.view, self.view.assumptions.test_task_labels
-        is_useful = is_told or self.preparation.shift is not None
-        tasks = checked_tasks(task, view.nb_tasks, is_told and view.nb_tasks > 1, is_useful)
-        return np.array(0) if tasks is None and is_told else tasks
+    def tasks_of(self, task: Any) -> np.ndarray:
+        is_useful = self.view.assumptions.test_task_labels or self.preparation.shift is not None
+        if task is not None and not is_useful:
+            raise UserError("task has no effect: this run's setting does not tell it at test.")
+        return checked_tasks(task, self.view)
 
     def answer(self, x: Any, tasks: Tensor) -> Any:
         """The method's own answer. `x` is as a `Chunk` has it."""
@@ -119,12 +117,11 @@ class Model:
         tasks, space, done = self.tasks_of(task), self.view.action_space, 0
         is_mixed = len(set(map(type, self.labels or ()))) > 1
         labels = np.array(self.labels, object if is_mixed else None)
-        for_each = tasks is not None and tasks.ndim == 1
         for chunk in require_some(reader.chunks(inputs)):
             start, done = done, done + len(chunk.names)
-            if for_each and done > np.size(tasks):  # type: ignore[arg-type]
+            if tasks.ndim and done > len(tasks):
                 break
-            own = tasks[start:done] if for_each else np.full(done - start, tasks or 0)  # type: ignore[index]
+            own = tasks[start:done] if tasks.ndim else tasks.repeat(done - start)
             with seeded_globals(self.view.seed, self.view.device):
                 answer = self.answer(chunk.x, torch.tensor(own))
             actions = checked_actions(answer, done - start, space).numpy()
@@ -136,8 +133,8 @@ class Model:
             yield Answered(
                 chunk.names, actions, None if shares is None else shares.numpy(force=True)
             )
-        if for_each and done != np.size(tasks):  # type: ignore[arg-type]
-            raise UserError(f"task has {np.size(tasks)} entries, and not one for each sample.")  # type: ignore[arg-type]
+        if tasks.ndim and done != len(tasks):
+            raise UserError(f"task has {len(tasks)} entries, and not one for each sample.")
 
     def predict(
         self, inputs: Any, task: Any = None, *, unknown_categories: Unknown = "refuse"

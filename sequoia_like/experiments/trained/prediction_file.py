@@ -16,10 +16,10 @@ from sequoia_like.experiments.trained.model import Answered, Model, Unknown
 
 
 def _columns(model: Model, part: Answered, for_each_class: bool) -> dict[str, Any]:
-    columns = {"file" if isinstance(part.names[0], str) else "row": part.names}
+    columns: dict[str, Any] = {"file" if isinstance(part.names[0], str) else "row": part.names}
     if part.predictions.ndim == 2:
         return columns | {f"prediction {n}": own for n, own in enumerate(part.predictions.T)}
-    columns["prediction"] = part.predictions  # type: ignore[assignment]
+    columns["prediction"] = part.predictions
     if for_each_class:
         pairs = zip(model.labels or (), model.probabilities_of(part).T, strict=False)
         return columns | {f"probability of {label}": own for label, own in pairs}

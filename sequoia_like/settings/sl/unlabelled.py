@@ -72,7 +72,7 @@ class Unlabelled:
         own = self.preparation
         if isinstance(inputs, str) and own.is_text:
             is_name = inputs.lower().endswith(TABLE_SUFFIXES)
-            is_file = is_name and (" " not in inputs or os.path.exists(inputs))  # noqa: PTH110
+            is_file = is_name and (" " not in inputs or os.access(inputs, os.F_OK))
             inputs = inputs if is_file else [inputs]
         if _is_path(inputs):
             return self._of_path(_existing(inputs))

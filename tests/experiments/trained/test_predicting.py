@@ -137,6 +137,8 @@ def test_what_does_not_fit_is_named(pictures, flowers):
     ):
         with pytest.raises(UserError, match=message):
             load_model(directory).predict(inputs)
+    with pytest.warns(match="'time' lie over 100 standard deviations"):
+        load_model(flowers[0]).predict(frame.assign(time=1000 * frame.time))
     with pytest.raises(UserError, match="task has no effect"):
         load_model(flowers[0]).predict(frame, task=0)
 

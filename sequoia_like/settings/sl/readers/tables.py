@@ -18,6 +18,8 @@ from sequoia_like.settings.sl.readers.table_files import Cells, read_cells, requ
 from sequoia_like.settings.sl.scaling import categories_of, scaled_like
 from sequoia_like.settings.sl.texts import Texts
 
+_FAR_OUT = 100
+
 
 def _is_like_an_id(texts: np.ndarray) -> bool:
     return len(np.unique(texts)) > max(MOST_UNDECLARED_CLASSES, len(texts) / 2)
@@ -85,7 +87,13 @@ def encoded_like(
                 hint += " To give it no input, set unknown_categories to ignore."
                 columns.refuse(name, is_unknown, f"is a category that training never saw. {hint}")
             warn(f"The model has no input for new categories of {name!r}, such as {first!r}.")
-    return scaled_like(torch.from_numpy(np.concatenate(inputs, 1, dtype=np.float64)), features)
+    x = scaled_like(torch.from_numpy(np.concatenate(inputs, 1, dtype=np.float64)), features)
+    for place in (x.abs().median(0).values > _FAR_OUT).nonzero()[:, 0].tolist():
+        warn(
+            f"Most values of {features[place]['column']!r} lie over {_FAR_OUT} standard deviations "
+            "from those of training. They may be in another unit."
+        )
+    return x
 
 
 def _options_like(like: Preparation, setting: SLOptions, cells: Cells) -> SLOptions:
@@ -96,7 +104,7 @@ def _options_like(like: Preparation, setting: SLOptions, cells: Cells) -> SLOpti
         setting,
         task_column=setting.task_column if setting.task_column in cells.columns else None,
         ignore_columns=(),
-        categorical_columns=(*named & {*cells.columns}, *[setting.target] * has_names),  # type: ignore[arg-type]
+        categorical_columns=(*named & {*cells.columns}, *[str(setting.target)] * has_names),
     )
 
 
