@@ -10,6 +10,7 @@ import json
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,15 +23,36 @@ SEEDS = (2, 3, 5, 10, 20)
 STUDY = "study --setting incremental_sl --methods baseline ewc er derpp --seeds 0 1 2 3 4"
 
 
-def coverage() -> None:
-    def share(statistic, count: int) -> str:
-        samples = np.random.default_rng(count).normal(size=(2000, count))
-        intervals = (estimate(statistic, values) for values in samples)
-        return f"{np.mean([each.low < 0 < each.high for each in intervals]):.0%}"
+# Each has mean 0. The skewed one's interquartile mean is another number.
+SCORES = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "skewed": lambda rng, shape: 1 - rng.exponential(size=shape),
+    "two peaks": lambda rng, shape: rng.choice([-1, 1], shape) + 0.1 * rng.normal(size=shape),
+}
+SAMPLES = 10_000
 
-    statistics = {"mean": mean, "interquartile mean": interquartile_mean}
-    rows = [[name, *(share(own, count) for count in SEEDS)] for name, own in statistics.items()]
-    write_table(PAGE, "coverage", ["Seeds", *map(str, SEEDS)], rows)
+
+def covered(draw, statistic, is_paired: bool, count: int) -> float:
+    rng = np.random.default_rng(count)
+    own, other = draw(rng, (2, SAMPLES, count))
+    if is_paired:
+        # A seed's luck is shared by both methods.
+        luck = rng.normal(size=own.shape)
+        truth, found = 0, map(partial(estimate, statistic), own + luck, other + luck)
+    else:
+        truth, found = statistic(draw(rng, 10**6)), map(partial(estimate, statistic), own)
+    return 100 * np.mean([each.low < truth < each.high for each in found])
+
+
+def coverage() -> None:
+    statistics, rows = {"mean": mean, "IQM": interquartile_mean}, []
+    for kind, is_paired, name in itertools.product(SCORES, (False, True), statistics):
+        shares = {n: covered(SCORES[kind], statistics[name], is_paired, n) for n in range(2, 21)}
+        shown = [*(shares[count] for count in SEEDS), min(shares.values())]
+        title = f"difference of {name}s" if is_paired else name
+        rows.append([kind, title, *(f"{share:.1f}" for share in shown)])
+    header = ["Scores", "Estimate", *(f"{count} seeds" for count in SEEDS), "Least, 2 to 20"]
+    write_table(PAGE, "coverage", header, rows)
 
 
 def seconds(*arguments: object) -> str:

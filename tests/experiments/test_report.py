@@ -14,7 +14,8 @@ from sequoia_like import Results, UserError
 from sequoia_like.core.results.transfer import CurvePoint
 from sequoia_like.experiments import Report
 from sequoia_like.experiments.report.curves import curve_of
-from sequoia_like.experiments.report.estimates import estimate, interquartile_mean, mean
+from sequoia_like.experiments.report.differences import differences_to
+from sequoia_like.experiments.report.estimates import estimate, holm, interquartile_mean, mean
 from sequoia_like.main import main
 
 AWKWARD = '=1+<script>"a"</script> | *b* _c_ [d](e) &amp; 50% $x^2$ \\input{f} -- `g`'
@@ -68,18 +69,64 @@ def test_the_interquartile_mean_is_scipys(count):
     assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25, axis=1))
 
 
-def test_with_many_seeds_the_interval_is_students():
-    values = np.random.default_rng(0).normal(size=100)
-    own = estimate(mean, values)
-    expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert (own.low, own.high) == pytest.approx(expected, abs=0.01)
+@pytest.mark.parametrize("count", [2, 3, 8, 100])
+def test_the_interval_and_the_test_are_scipys(count):
+    a, b = np.random.default_rng(0).normal(size=(2, count))
+    for own, theirs in (
+        (estimate(mean, a), stats.ttest_1samp(a, 0)),
+        (estimate(mean, a, b), stats.ttest_rel(a, b)),
+    ):
+        assert (own.low, own.high, own.p) == pytest.approx(
+            (*theirs.confidence_interval(), theirs[1])
+        )
 
 
+def test_the_interquartile_means_interval_by_hand():
+    # Winsorised, these are 2, 2, 3, 7, 7, whose squares about their mean add up to 26.8.
+    own = estimate(interquartile_mean, [3, -50, 7, 2, 90])
+    assert (own.value, own.high) == pytest.approx((4, 4 + 4.30265 * (26.8 / (3 * 2)) ** 0.5), 1e-5)
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
 @pytest.mark.parametrize("statistic", [mean, interquartile_mean])
-def test_intervals_of_five_seeds_cover_the_truth(statistic):
-    samples = np.random.default_rng(0).normal(size=(400, 5))
+def test_intervals_of_few_seeds_cover_the_truth(statistic, count):
+    samples = np.random.default_rng(0).normal(size=(1500, count))
     intervals = [estimate(statistic, values) for values in samples]
-    assert 0.89 < np.mean([each.low < 0 < each.high for each in intervals]) < 0.98
+    assert 0.925 < np.mean([each.low < 0 < each.high for each in intervals]) < 0.97
+
+
+def test_holms_correction_by_hand():
+    assert holm([0.04, 0.01, 0.03], 3) == pytest.approx([0.06, 0.03, 0.06])
+    assert holm([0.3, 0.01], 6) == pytest.approx([1, 0.06])
+
+
+def test_the_best_of_equal_methods_is_seldom_called_better():
+    def is_any_clear(scores):
+        by_seed = {name: dict(enumerate(own)) for name, own in enumerate(scores)}
+        found = differences_to(scores.mean(1).argmax(), by_seed, mean, is_chosen_by_score=True)
+        return any(each.is_clear for each in found.values())
+
+    studies = np.random.default_rng(0).normal(size=(500, 6, 5))
+    assert 0 < np.mean(list(map(is_any_clear, studies))) < 0.06
+
+
+def test_the_seeds_that_would_settle_a_call_give_a_test_its_power():
+    own = estimate(mean, [-0.3, 0.7, 1.7])
+    count = own.seeds_to_settle(0.05)
+    power = stats.nct.sf(stats.t.ppf(0.975, count - 1), count - 1, 0.7 * count**0.5)
+    assert 0.78 < power < 0.85
+
+
+def test_a_table_says_which_rows_cannot_be_told_from_the_best(tmp_path):
+    scores = {"a": [0.8, 0.9, 0.85], "b": [0.81, 0.86, 0.83], "c": [0.2, 0.31, 0.24]}
+    report = store(tmp_path, *(run for name, own in scores.items() for run in seeds(name, own)))
+    assert re.search(r"b cannot be told from a. About \d+ more seeds", report.to_markdown())
+    table = report.to_dataframe()
+    assert table.like_best.tolist() == [True, True, False]
+    assert table.difference_p[2] == pytest.approx(3 * stats.ttest_rel(scores["a"], scores["c"])[1])
+    assert table.forgetting_difference[2] == pytest.approx(0.6)
+    named = Report.load(tmp_path, versus="a").to_dataframe()
+    assert named.difference_p[2] == pytest.approx(table.difference_p[2] * 2 / 3)
 
 
 def test_ranks_and_differences_by_hand(tmp_path):
@@ -168,7 +215,7 @@ def test_the_formats_hold_the_same_table(tmp_path):
     stored = pd.read_csv(io.StringIO(report.to_csv()))
     pd.testing.assert_frame_equal(stored, report.to_dataframe())
     for text in (report.to_markdown(), report.to_latex(), "".join(Page(report.to_html()).texts)):
-        assert "0.583 [0.250, 1.000]" in text
+        assert "0.300 [0.052, 0.548]" in text
 
 
 def test_names_stay_text(tmp_path):

@@ -96,7 +96,8 @@ def _curve_chart(
 
 
 def cost_charts(ranking: Ranking) -> list[dict[str, Any]]:
-    ends = [end for row in ranking.rows for end in vars(row.score).values() if end is not None]
+    scores = [row.score for row in ranking.rows]
+    ends = [end for own in scores for end in (own.value, own.low, own.high) if end is not None]
     y, charts = Axis.around(ranking.heading, ends, (BOTTOM, TOP)), []
     for cost, label in COSTS.items():
         spent = {i: row.costs[cost] for i, row in enumerate(ranking.rows) if cost in row.costs}

@@ -8,8 +8,10 @@ from typing import Any
 from sequoia_like.core.headlines import MEANINGS, OBJECTIVE, OF_CURVES, with_partner
 from sequoia_like.experiments.headline import Headline
 from sequoia_like.experiments.report.budgets import in_words, unequal_budgets
+from sequoia_like.experiments.report.differences import LEVEL, Difference, differences_to
 from sequoia_like.experiments.report.estimates import (
     CONFIDENCE,
+    MOST_SEEDS,
     Estimate,
     estimate,
     interquartile_mean,
@@ -22,7 +24,7 @@ from sequoia_like.experiments.report.published import Beside, published_beside
 COSTS = {"seconds": "run time (s)", "updates": "updates", "buffer_bytes": "buffer bytes"}
 # Beside the headline, in the formats that are for reading.
 _METRICS_SHOWN = ("forgetting", "success_rate")
-_FEWEST_FOR_AN_INTERVAL = 5
+_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,6 @@ class Row:
     objective: Estimate
     # The headline's.
     score: Estimate
-    # In the score, to the reference, on the seeds that both have.
-    difference: Estimate | None
-    paired_seeds: int
     metrics: dict[str, Estimate]
     # Means over seeds.
     costs: dict[str, float]
@@ -63,34 +62,37 @@ class Ranking:
         self.reference = next((each for each in ranked if each.name == versus), ranked[0])
         self.budgets = unequal_budgets(ranked)
         values = [scores[each].value for each in ranked]
+        by_seed = {each: _by_seed(each) for each in ranked}
         self.rows = [
-            self._row(values.index(scores[each].value) + 1, each, scores[each]) for each in ranked
+            self._row(values.index(scores[each].value) + 1, each, scores[each], by_seed[each])
+            for each in ranked
         ]
 
-    def _row(self, rank: int, contender: Contender, score: Estimate) -> Row:
-        own, theirs = (_scores(each, self.headline) for each in (contender, self.reference))
-        seeds = [] if contender is self.reference else sorted(own.keys() & theirs.keys())
-        pairs = [own[seed] for seed in seeds], [theirs[seed] for seed in seeds]
-        runs = [run.results for run in contender.runs]
-        by_run = [run.metrics for run in runs]
-        metrics = {
-            name: estimate(self.statistic, values)
-            for name in by_run[0]
-            if name not in OF_CURVES or has_one_schedule(runs)
-            if None not in (values := _column(by_run, name))
+        def differences(metric: str, to: Contender, is_best: bool) -> dict[Contender, Difference]:
+            having = {each: own[metric] for each, own in by_seed.items() if metric in own}
+            return differences_to(to, having, self.statistic, is_best)
+
+        # To the reference, by metric.
+        self._differences = {
+            metric: differences(metric, self.reference, self.reference.name != versus)
+            for metric in by_seed[self.reference]
         }
+        self._to_best = differences(self.headline.metric, ranked[0], is_best=True)
+
+    def _difference(self, row: Row, metric: str | None = None) -> Difference | None:
+        return self._differences.get(metric or self.headline.metric, {}).get(row.contender)
+
+    def _row(
+        self, rank: int, contender: Contender, score: Estimate, by_seed: dict[str, dict[int, float]]
+    ) -> Row:
+        runs = [run.results for run in contender.runs]
+        metrics = {name: estimate(self.statistic, [*own.values()]) for name, own in by_seed.items()}
         spent = [dict(run.statistics) for run in runs]
         for costs, run in zip(spent, runs, strict=True):
             costs |= {"seconds": sum(run.seconds.values())} if run.seconds else {}
         means = {name: fmean(v) for name in COSTS if None not in (v := _column(spent, name))}
-        difference = estimate(self.statistic, *pairs) if seeds else None
-        objective = score
-        if not self.headline.is_objective:
-            objective = estimate(self.statistic, [run.objective for run in runs])
-        beside = published_beside(runs, self._compare_with)
-        return Row(
-            rank, contender, objective, score, difference, len(seeds), metrics, means, beside
-        )
+        objective, beside = metrics.pop(OBJECTIVE), published_beside(runs, self._compare_with)
+        return Row(rank, contender, objective, score, metrics, means, beside)
 
     @property
     def measure(self) -> str:
@@ -124,12 +126,29 @@ class Ranking:
             text += f" {in_words(self.budgets)}"
         if max(counts) == 1:
             return f"{text} One seed each, so there are no intervals."
-        text += f" The {statistic} over seeds, with its {CONFIDENCE:.0%} bootstrap interval."
-        if len(self.rows) > 1:
-            text += " Differences are paired by seed."
-        if any(1 < count < _FEWEST_FOR_AN_INTERVAL for count in counts):
-            text += f" With fewer than {_FEWEST_FOR_AN_INTERVAL} seeds an interval is too narrow."
-        return text
+        text += f" The {statistic} over seeds, with its {CONFIDENCE:.0%} confidence interval."
+        if self._to_best:
+            text += (
+                f" Differences are paired by seed, and p has Holm's correction. {self._verdict()}"
+            )
+        return text.strip()
+
+    def _is_like_best(self, row: Row) -> bool:
+        return row.contender not in self._to_best or not self._to_best[row.contender].is_clear
+
+    def _verdict(self) -> str:
+        best, *others = self.rows
+        if not (open_rows := list(filter(self._is_like_best, others))):
+            return f"At the {LEVEL:.0%} level, {best.contender.name} is better than all others."
+        names = [row.contender.name for row in open_rows]
+        listed = ", ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} other rows"
+        text = f"At the {LEVEL:.0%} level, {listed} cannot be told from {best.contender.name}."
+        if (closest := self._to_best.get(open_rows[0].contender)) is None or closest.p is None:
+            return text
+        if (needed := closest.estimate.seeds_to_settle(closest.level)) is None:
+            return f"{text} Even {MOST_SEEDS:,} seeds would probably not settle it for {names[0]}."
+        more = needed - closest.estimate.seeds
+        return f"{text} About {more} more seed{'s' * (more > 1)} would settle it for {names[0]}."
 
     def number(self, value: float, name: str = "", signed: bool = False) -> str:
         """All of a table's scores have the same decimals."""
@@ -162,11 +181,14 @@ class Ranking:
             "seeds": [_seeds(row.contender) for row in rows],
         }
         own, difference = self.headline.metric, f"difference to {self.reference.name}"
+        differences = list(map(self._difference, rows))
         for name in with_partner(own):
             columns |= self._columns_of(name)
         columns[difference + ("" if self.headline.is_objective else f" in {self.heading}")] = [
-            self._cell(r.difference, own, signed=True) + self._if_fewer_pairs(r) for r in rows
+            self._cell(each and each.estimate, own, signed=True) + self._if_fewer_pairs(row)
+            for row, each in zip(rows, differences, strict=True)
         ]
+        columns["p"] = ["" if each is None else _p_value(each.p) for each in differences]
         published = [name for row in rows if row.published for name in row.published.values]
         for name in (*published, *_METRICS_SHOWN):
             columns |= self._columns_of(name)
@@ -195,7 +217,10 @@ class Ranking:
 
     def _if_fewer_pairs(self, row: Row) -> str:
         most = max(len(row.contender.runs), len(self.reference.runs))
-        return f" ({row.paired_seeds} paired)" if 0 < row.paired_seeds < most else ""
+        return f" ({paired} paired)" if 0 < (paired := self._paired_seeds(row)) < most else ""
+
+    def _paired_seeds(self, row: Row) -> int:
+        return 0 if (difference := self._difference(row)) is None else difference.estimate.seeds
 
     def records(self) -> list[dict[str, Any]]:
         """The rows in full precision, with every metric."""
@@ -212,11 +237,14 @@ class Ranking:
                 **_with_ends("objective", row.objective),
                 **({} if self.headline.is_objective else {"headline": self.headline.metric}),
                 "versus": self.reference.name,
-                "paired_seeds": row.paired_seeds,
-                **_with_ends("difference", row.difference),
+                "paired_seeds": self._paired_seeds(row),
+                **_tested("difference", self._difference(row)),
+                "like_best": self._is_like_best(row),
             }
             for name, value in row.metrics.items():
                 record |= _with_ends(name, value)
+            for name in ("objective", *row.metrics):
+                record |= _tested(f"{name}_difference", self._difference(row, name))
             budgets = {name: rows.get(row.contender.name) for name, rows in self.budgets.items()}
             published = row.published.record() if row.published else {}
             records.append(record | row.costs | budgets | published)
@@ -225,6 +253,28 @@ class Ranking:
 
 def _scores(contender: Contender, headline: Headline) -> dict[int, Any]:
     return {run.results.seed: headline.of(run.results) for run in contender.runs}
+
+
+def _by_seed(contender: Contender) -> dict[str, dict[int, float]]:
+    """The objective, and each metric that all its runs have."""
+    runs = [run.results for run in contender.runs]
+    by_run = [{OBJECTIVE: run.objective, **run.metrics} for run in runs]
+    return {
+        name: {run.seed: value for run, value in zip(runs, values, strict=True)}
+        for name in by_run[0]
+        if name not in OF_CURVES or has_one_schedule(runs)
+        if None not in (values := _column(by_run, name))
+    }
+
+
+def _p_value(p: float | None) -> str:
+    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _tested(name: str, difference: Difference | None) -> dict[str, float | None]:
+    if difference is None:
+        return _with_ends(name, None) | {f"{name}_p": None}
+    return _with_ends(name, difference.estimate) | {f"{name}_p": difference.p}
 
 
 def _column(by_run: Sequence[dict[str, Any]], name: str) -> list[Any]:
