@@ -24,6 +24,8 @@ NEEDING = {
 }
 WITHOUT = """
 import sys
+# It tells by the installed files, and not by sys.modules, whether it can import transformers.
+import torchmetrics
 sys.modules.update(dict.fromkeys({modules}))
 from sequoia_like.main import main
 for command in {commands}:

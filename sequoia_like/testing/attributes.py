@@ -29,7 +29,7 @@ _WHOLE = (Tensor, type, Trainer, logging.Logger, random.Random, torch.optim.Opti
 _NUMBERED = (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict)
 # What the package itself keeps in an object of each class, and restores in its own way.
 _PLUMBING: dict[type, set[str]] = {
-    Configurable: {"given", "optional", "_unused", "_settled", "training"},
+    Configurable: {"given", "optional", "_unused", "_settled", "training", "_has_learned"},
     DrivenMethod: {"updater", "routine", "strategies", "_fitting", "_resumed_fitting"}
     | {"_evaluation_state", "_evaluating_player", "_trial_weights"},
     nn.Module: {*vars(nn.Module())} - {"training"},
