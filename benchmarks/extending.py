@@ -59,7 +59,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--mnist", default="mnist", help="a folder of IDX files; unset: download")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     flags = parser.parse_args()
     warnings.filterwarnings("ignore", ".*until the run is extended")
     data, rows = load_dataset(IncrementalSLSetting(dataset=flags.mnist), Config().data_dir), []
