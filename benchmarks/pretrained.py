@@ -88,7 +88,7 @@ TABLES = {
         tuning="--nb_classes 20 --train_samples_per_class 80 --val_fraction 0.375",
     ),
     "text": Table(
-        "--preset text_banking77 --precision bf16",
+        "--preset text_banking77",
         [
             Row("fine-tuning", "--method baseline", (3e-5, 1e-4)),
             Row("`er`", "--method er", (3e-5, 1e-4)),
@@ -134,13 +134,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--cifar100", type=Path, required=True, help="with train/ and test/")
-    parser.add_argument("--banking77", required=True, help="with train.csv and test.csv")
+    parser.add_argument("--cifar100", type=Path, help="with train/ and test/")
+    parser.add_argument("--banking77", help="with train.csv and test.csv")
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
-    if not (subset := options.output_dir / "cifar100.npz").exists():
+    for name in options.tables:
+        if getattr(options, data := "banking77" if name == "text" else "cifar100") is None:
+            parser.error(f"The table {name} needs --{data}.")
+    subset = options.output_dir / "cifar100.npz"
+    if options.cifar100 and not subset.exists():
         write_subset(options.cifar100, subset)
     for name in options.tables:
         table, dataset = TABLES[name], options.banking77 if name == "text" else str(subset)

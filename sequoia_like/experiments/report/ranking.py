@@ -185,7 +185,7 @@ class Ranking:
         for name in with_partner(own):
             columns |= self._columns_of(name)
         columns[difference + ("" if self.headline.is_objective else f" in {self.heading}")] = [
-            self._cell(each and each.estimate, own, signed=True) + self._if_fewer_pairs(row)
+            self._cell(None if each is None else each.estimate, own, signed=True) + self._if_fewer_pairs(row)
             for row, each in zip(rows, differences, strict=True)
         ]
         columns["p"] = ["" if each is None else _p_value(each.p) for each in differences]
