@@ -7,6 +7,7 @@ python benchmarks/studies.py times --output_dir runs/times
 import argparse
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -70,9 +71,10 @@ def times(folder: Path) -> None:
         stored["method"], stored["config"]["dataset"] = f"m{number // 5 % 50}", f"d{number // 250}"
         (copy := folder / f"large/{number}").mkdir(parents=True)
         (copy / "results.json").write_text(json.dumps(stored))
+        shutil.copy(original.with_name("confusion.npz"), copy)
     rows = [
         [f"`{STUDY}`", study, "60"],
-        ["`report` on 1,000 runs", seconds("report", folder / "large"), "30"],
+        ["`report` on 1,000 runs", seconds("report", folder / "large"), "10"],
     ]
     write_table(PAGE, "times", ["Command", "Seconds", "Target"], rows)
 

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from sequoia_like.core.metrics import EpisodeMetrics as EpisodeMetrics
     from sequoia_like.core.metrics import GradientUsageMetric as GradientUsageMetric
     from sequoia_like.core.metrics import RegressionMetrics as RegressionMetrics
+    from sequoia_like.core.probes import at_task_ends as at_task_ends
     from sequoia_like.core.results.results import Results as Results
     from sequoia_like.core.search import tunable as tunable
     from sequoia_like.core.text import rows_of_texts as rows_of_texts
@@ -73,6 +74,7 @@ __all__, __getattr__ = lazy_exports(
             "GradientUsageMetric",
             "RegressionMetrics",
         ],
+        "core.probes": ["at_task_ends"],
         "core.results.results": ["Results"],
         "core.search": ["tunable"],
         "core.text": ["rows_of_texts", "texts_of"],

@@ -21,6 +21,7 @@ from sequoia_like.experiments import info
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.experiments.flags import Parser, flag_value, open_flags
 from sequoia_like.experiments.option_table import options_of
+from sequoia_like.experiments.report.options import ReportOptions
 from sequoia_like.experiments.trained import commands as trained
 from sequoia_like.runs.garbage import collect_garbage_seldom
 
@@ -29,6 +30,7 @@ USAGE = """sequoia-like --setting NAME --method NAME [options]
        sequoia-like study [FILE] --setting NAME --methods NAME ... [options]
        sequoia-like sweep [FILE] --setting NAME --method NAME [options]
        sequoia-like report DIR
+       sequoia-like status DIR
        sequoia-like resume DIR
        sequoia-like predict DIR INPUT --output FILE.csv
        sequoia-like extend DIR --dataset NEW --output_dir NEXT
@@ -167,13 +169,12 @@ def _study(arguments: Sequence[str]) -> int:
 
 
 def _run_study(options: dict[str, Any], resumes: bool = False) -> int:
-    from sequoia_like.experiments.report.report import PAGE
     from sequoia_like.experiments.studies.study import resume_study, run_study
 
     results = (resume_study if resumes else run_study)(**options)
     print(results.summary())
     if results.report is not None:
-        print(f"\nThe report is {results.report.directory / PAGE}")
+        print(f"\n{results.report.where_to_look(results.report.directory)}")
     return 1 if results.failed else 0
 
 
@@ -222,14 +223,29 @@ def _report(arguments: Sequence[str]) -> None:
         default=None,
         help="Show this preset's published figures, not those of the runs' own.",
     )
-    flags = parser.parse_args(arguments)
+    own = {option.field.name: option for option in options_of("report", ReportOptions, {})}
+    parser.add_options("what it holds, and the paper's table", own, {})
+    flags = vars(parser.parse_args(arguments))
+    flags |= {name: flag_value(name, own[name], flags[name]) for name in own.keys() & flags}
     from sequoia_like.experiments import Report
 
-    report = Report.load(
-        flags.directory, flags.versus, headline=flags.headline, compare_with=flags.compare_with
+    output_dir = flags.pop("output_dir")
+    report = Report.load(**flags)
+    page = report.save(output_dir)
+    print(f"{report.summary()}\n\n{report.where_to_look(page.parent)}")
+
+
+def _status(arguments: Sequence[str]) -> None:
+    parser = Parser(
+        prog="sequoia-like status",
+        description="Show each run's state, progress, latest score and time left.",
     )
-    page = report.save(flags.output_dir)
-    print(f"{report.summary()}\n\nThe report is {page}")
+    parser.add_argument("-h", "--help", action="help", help="Show this help.")
+    parser.add_argument("directory", help="A folder with runs, studies or sweeps, at any depth.")
+    directory = Path(parser.parse_args(arguments).directory).expanduser()
+    from sequoia_like.experiments.status import status_text
+
+    print(status_text(directory))
 
 
 def _resume(arguments: Sequence[str]) -> int:
@@ -286,6 +302,7 @@ COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
     "study": _study,
     "sweep": _sweep,
     "report": _report,
+    "status": _status,
     "resume": _resume,
     "predict": trained.predict,
     "extend": lambda arguments: _show(*trained.extend(arguments)),

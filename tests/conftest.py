@@ -56,9 +56,11 @@ def isolated(monkeypatch):
 def plots_on_request(request, monkeypatch):
     """Drawing a run's plots takes longer than a tiny run."""
     from sequoia_like import Results
+    from sequoia_like.experiments import Report
 
     if request.node.get_closest_marker("plots") is None:
         monkeypatch.setattr(Results, "make_plots", lambda results: {})
+        monkeypatch.setattr(Report, "make_plots", lambda report: {})
 
 
 @pytest.fixture

@@ -15,7 +15,12 @@ ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT / "docs/tutorial.md"
 TRAINED = ROOT / "docs/trained-models.md"
 EXAMPLES = [
-    pytest.param(language, code, id=f"{page.stem}-{number}")
+    pytest.param(
+        language,
+        code,
+        id=f"{page.stem}-{number}",
+        marks=[pytest.mark.plots, pytest.mark.slow] if "make_plots" in code else [],
+    )
     for page in [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md")} - {TUTORIAL, TRAINED})]
     for number, (language, code) in enumerate(
         re.findall(r"```(python|sh|yaml)\n(.*?)```", page.read_text("utf-8"), re.S)
@@ -58,12 +63,15 @@ def test_pictures_go_through_training_predicting_extending_and_exporting(tmp_pat
     assert Path("predictions.csv").read_text().count(",red,") == 20
 
 
-SHORTER = {"--max_runs 16": "--max_runs 1", "0 1 2 3 4": "0", "20000": "5120"}
+SHORTER = {"--max_runs 16": "--max_runs 1", "0 1 2 3 4": "0 1", "20000": "5120"}
 
 
 @pytest.mark.slow
+@pytest.mark.plots
 @pytest.mark.parametrize("changes", [SHORTER, pytest.param({}, marks=pytest.mark.grid)])
-def test_the_tutorial_ends_with_two_tables(changes, tmp_path, monkeypatch):
+def test_the_tutorial_ends_with_a_table_of_two_problems_and_a_figure(
+    changes, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     text = TUTORIAL.read_text("utf-8")
     for old, new in changes.items():
@@ -78,6 +86,11 @@ def test_the_tutorial_ends_with_two_tables(changes, tmp_path, monkeypatch):
             assert not any(main(shlex.split(line)[1:]) for line in code.splitlines())
     del sys.modules["echo"]
     assert Path("paper/report.tex").read_text().count(r"\begin{table}") == 2
+    table = Path("paper/report-table.tex").read_text()
+    assert table.count(r"\multicolumn") == 2 and "were tuned" in table
+    assert re.search(r"^Echo( & [^&]+ \$\\pm\$ [\d.]+){4} ", table, re.M)
+    for included in re.findall(r"{(paper/.*)}", text):
+        assert Path(included).stat().st_size > 500
     scores = Report.load("paper").to_dataframe().set_index("method").objective
     assert len(scores) == 8 and scores["Echo"] > 2 * scores["baseline"]
 

@@ -15,6 +15,7 @@ _DEPENDS_ON = {
     "checkpoint_every": "output_dir",
     "checkpoint_minutes": "output_dir",
     "resume": "output_dir",
+    "save_predictions": "output_dir",
     "old_datasets": "extends",
     "tensorboard": "output_dir",
     "wandb": "output_dir",
@@ -23,7 +24,10 @@ _DEPENDS_ON = {
 # These say how a run is reported. Runs that differ only in them are one experiment.
 REPORTING = ("headline", "compare_with")
 # Nor do these tell two experiments apart, so a run can be resumed with other values.
-INCIDENTAL = (*REPORTING, "eval_batch_size", "profile", "keep_checkpoints", "old_datasets")
+INCIDENTAL = (
+    *(*REPORTING, "tuning_trials", "eval_batch_size", "profile"),
+    *("keep_checkpoints", "old_datasets"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,9 +80,11 @@ class Config(CheckedOptions):
     wandb_project: str | None = None
     # Further Lightning loggers. They can only be given from Python.
     loggers: tuple[Any, ...] = ()
-    # Diagnostics to measure at each evaluation, as for loss of plasticity: dormant_units,
-    # effective_rank, weight_norm, or module:callable.
+    # Diagnostics to measure in the course of training: linear_probe, cka, stability_gap,
+    # dormant_units, effective_rank, weight_norm, or module:callable.
     probes: tuple[str | Callable[..., Any], ...] = ()
+    # In SL, write the prediction for each test sample after each task, in output_dir.
+    save_predictions: bool = False
     # Show progress bars when standard error is a terminal.
     progress: bool = True
     # End the run with a table of where its time went. It slows a GPU down, so use a short run.
@@ -89,6 +95,9 @@ class Config(CheckedOptions):
     # The preset whose published figures a report shows beside this run's. Unset: the run's own
     # preset, if it has any.
     compare_with: str | None = None
+    # The number of trials of the search that chose the method's options, for a report to state. A
+    # sweep writes it into its best.yaml.
+    tuning_trials: Count | None = None
 
     when_absent = {
         "checkpoint_minutes": None,
@@ -100,6 +109,8 @@ class Config(CheckedOptions):
         "keep_checkpoints": "last",
         "extends": None,
         "old_datasets": (),
+        "save_predictions": False,
+        "tuning_trials": None,
     }
 
     def __post_init__(self) -> None:

@@ -29,10 +29,21 @@ MEANINGS = {
         )
     },
 }
+# What `Results.analysis` may hold. They explain a score, and are no headline for a run.
+NEWEST, WRONG_TASK, WRONG_CLASS = "newest_task_share", "wrong_task_error", "wrong_class_error"
+CALIBRATION = "calibration_error"
+ANALYSIS = {
+    NEWEST: "the share of predictions that go to a class of the newest task",
+    WRONG_TASK: "the share of samples that are given a class of another task",
+    WRONG_CLASS: "the share of samples that are given another class of their own task",
+    CALIBRATION: "the expected gap between confidence and accuracy",
+}
 # They depend on eval_every and eval_subset.
 OF_CURVES = ("anytime", "min_accuracy", "forward_transfer_auc", "a_auc")
 # They need the scores of tasks that have not begun.
 OF_ALL_TASKS = ("forward_transfer", "forward_transfer_auc")
+# Lower is better in these, whatever the scores are.
+ALWAYS_LOWER = ("forgetting", *ANALYSIS)
 # Higher is better in these, even where the scores are errors.
 ALWAYS_HIGHER = ("backward_transfer", "forward_transfer", "forward_transfer_auc")
 

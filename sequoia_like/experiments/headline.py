@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sequoia_like.core.headlines import ALWAYS_HIGHER, OBJECTIVE
+from sequoia_like.core.headlines import ALWAYS_HIGHER, ALWAYS_LOWER, OBJECTIVE
 from sequoia_like.core.results.results import Results
 
 
@@ -25,6 +25,6 @@ class Headline:
         return results.objective_name if self.is_objective else self.metric
 
     def lower_is_better(self, results: Results) -> bool:
-        if self.metric == "forgetting":
+        if self.metric in ALWAYS_LOWER:
             return True
         return results.lower_is_better and self.metric not in ALWAYS_HIGHER

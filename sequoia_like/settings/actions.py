@@ -56,12 +56,29 @@ def has_top5(view: SettingView) -> bool:
     return max(map(len, told or [view.no_classes()])) > 5
 
 
+def _class_scores(answer: Any, rows: int, space: Space[Any]) -> Categorical | None:
+    scores = answer.distribution if isinstance(answer, Prediction) else None
+    # With fewer columns than classes, a column's number need not be its class.
+    shape = (rows, getattr(space, "n", None))
+    return scores if isinstance(scores, Categorical) and scores.logits.shape == shape else None
+
+
+def probabilities_in(answer: Any, rows: int, space: Space[Any]) -> Tensor | None:
+    if (scores := _class_scores(answer, rows, space)) is None:
+        return None
+    return scores.logits.float().softmax(1)
+
+
+def confidence_in(answer: Any, actions: Tensor, space: Discrete) -> Tensor:
+    if (probabilities := probabilities_in(answer, len(actions), space)) is None:
+        return torch.full(actions.shape, math.nan)
+    return probabilities.detach().cpu().gather(1, actions[:, None])[:, 0]
+
+
 def checked_guesses(answer: Any, rows: int, space: Discrete, with_top5: bool) -> dict[str, Tensor]:
     """What an answer holds besides its classes. See `Answers.guesses`."""
     guesses = {}
-    scores = answer.distribution if isinstance(answer, Prediction) else None
-    # With fewer columns than classes, a column's number need not be its class.
-    if with_top5 and isinstance(scores, Categorical) and scores.logits.shape == (rows, space.n):
+    if with_top5 and (scores := _class_scores(answer, rows, space)) is not None:
         # Equal scores are ranked as `argmax` ranks them.
         best = scores.logits.argsort(dim=1, descending=True, stable=True)[:, :5]
         guesses[TOP5] = best.masked_fill(~scores.active_outputs().gather(1, best), -1).cpu()

@@ -16,12 +16,14 @@ from sequoia_like.core.config import Config
 from sequoia_like.core.errors import BudgetExhausted, NoEffect, UserError, WriteFailed, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.plain import to_plain
+from sequoia_like.core.probes import mean_of_probe
 from sequoia_like.core.profile import profiling, timed
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.seeding import derive_seed, seeded_globals
 from sequoia_like.runs.checkpoints import Cadence
 from sequoia_like.runs.directory import check_same_run, config_to_resume, describe_run, is_finished
 from sequoia_like.runs.heap import keeping_freed_memory
+from sequoia_like.runs.heartbeat import beating
 from sequoia_like.runs.interruption import Interruption, stop_for
 from sequoia_like.runs.progress import Reporter, progress_bar
 from sequoia_like.runs.runtime import finish_work, versions
@@ -31,6 +33,8 @@ from sequoia_like.settings.definition import Definition
 from sequoia_like.settings.evaluation import Evaluator
 from sequoia_like.settings.guarded import GuardedEnvironment
 from sequoia_like.settings.headline_check import check_headline
+from sequoia_like.settings.pace import Pace
+from sequoia_like.settings.prediction_files import save_predictions
 from sequoia_like.settings.resolved import resolved_config
 from sequoia_like.settings.scoreboard import Scoreboard, scores_of
 from sequoia_like.settings.snapshots import Snapshots
@@ -42,13 +46,18 @@ _KEPT_IN_REFERENCE_RUNS = ("seed", "device", "evaluate_on", "eval_every", "eval_
 class Run:
     """`settings/launch.py` sets up what surrounds it."""
 
+    # A reference run has none.
+    _pace: Pace | None = None
+
     def __init__(
         self, setting: Definition, source: TaskSource, method: Method, config: Config
     ) -> None:
         self.setting, self.source, self.method, self.config = setting, source, method, config
         self.assumptions = setting.assumptions
         self.view = make_view(setting, source, config)
-        self.evaluator = Evaluator(source, method, self.view, config)
+        self.evaluator = Evaluator(
+            source, method, self.view, config, lambda: self.board.probe_memory
+        )
         self.board = Scoreboard(source.nb_tasks)
         self.snapshots = Snapshots(config.output_dir, method, self.view, self.board, source)
         # Only rank 0 takes checkpoints, but it needs the others to get to the next one.
@@ -57,6 +66,8 @@ class Run:
         self._skips_tasks = config.evaluate_tasks == "begun"
         if config.eval_batch_size is not None and self.assumptions.kind == "rl":
             raise NoEffect("eval_batch_size", "in RL, where an evaluation plays episodes")
+        if config.save_predictions and self.assumptions.kind == "rl":
+            raise NoEffect("save_predictions", "in RL, which has no test samples")
         for option in ("checkpoint_every", "checkpoint_minutes"):
             if getattr(config, option) is not None and not method.can_resume:
                 raise NoEffect(option, f"on {method.name}, which has no state_dict")
@@ -110,12 +121,15 @@ class Run:
         self.tracking = Tracking(
             config, dict(resolved.config), run_id, self.snapshots.step, self.snapshots.log_rows
         )
+        references = self.source.nb_tasks if self.reference is not None else 0
+        self._pace = Pace(self.source, self.method, self.board, self.view.nb_fits, references)
         with self.interruption:
             try:
-                with keeping_freed_memory(), self._profiling():
-                    self._train()
-                results = self._results(resolved)
-                self._record(results)
+                with beating(directory, self._pace.progress):
+                    with keeping_freed_memory(), self._profiling():
+                        self._train()
+                    results = self._results(resolved)
+                    self._record(results)
             except BaseException:
                 self.tracking.close(succeeded=False)
                 raise
@@ -201,6 +215,8 @@ class Run:
         source, board, told = self.source, self.board, self.assumptions.boundaries_told
         task, count = source.visits[fit] or 0, self.view.nb_fits
         stream = source.train_stream(fit)
+        if self._pace is not None:
+            self._pace.follow(fit, stream)
         streams = {"train": stream} | (
             {"valid": source.valid_stream(fit)} if self.view.has_validation else {}
         )
@@ -250,6 +266,7 @@ class Run:
         self.snapshots.restore_generators()
         report(stream.passes, stream.position + 1)
         self._evaluate_what_is_due(stream, rows_due=stream.boundaries_passed())
+        self._watch_gap(step)
         is_stopping = bool(self._signal())
         is_whole &= self.method.resumes_within_fit
         self._takes_checkpoints_in_fit |= is_whole
@@ -300,17 +317,28 @@ class Run:
         evaluation, probed = self.evaluator.evaluate(
             self.config.eval_subset if is_curve_point else None,
             Moment(row, step if is_curve_point else None) if self._skips_tasks else None,
+            None if is_curve_point or row < 0 else row,
         )
         self._count_time("eval")
         scores, prefix = scores_of(evaluation.by_task), "curve" if is_curve_point else "eval"
         values = {f"{prefix}/task_{task}": score for task, score in enumerate(scores)}
         values |= {f"{prefix}/mean": float(np.mean(scores))}
         # A skipped task has no score, and all tasks then have no mean.
-        values = {name: value for name, value in values.items() if not np.isnan(value)}
-        if values := values | {f"probe/{name}": value for name, value in probed.items()}:
+        self._log(step, values, probed)
+        return evaluation
+
+    def _log(self, step: int, scores: dict[str, float], probed: dict[str, Any]) -> None:
+        values = scores | {f"probe/{name}": mean_of_probe(value) for name, value in probed.items()}
+        if values := {name: value for name, value in values.items() if not np.isnan(value)}:
             self.tracking.log(values, step)
         self.board.probes += [{"step": step, **probed}] if probed else []
-        return evaluation
+
+    def _watch_gap(self, step: int) -> None:
+        row, steps = len(self.board.rows), step - max(self.board.row_steps, default=0)
+        if self.evaluator.watches_gap(row, steps):
+            self._count_time("train")
+            self._log(step, {}, self.evaluator.measure_gap(row, steps))
+            self._count_time("eval")
 
     def _evaluate_what_is_due(self, stream: Stream, rows_due: int) -> None:
         board, every = self.board, self.config.eval_every
@@ -323,6 +351,8 @@ class Run:
             for row in missing:
                 tasks = self.source.begun(row) if self._skips_tasks else range(self.source.nb_tasks)
                 board.add_rows(step, evaluation.of_tasks(tasks), 1)
+                if self.config.save_predictions and self.config.output_dir is not None:
+                    save_predictions(self.config.output_dir, row, evaluation.predictions())
             self._evaluate_end_of_area()
 
     def _evaluate_end_of_area(self) -> None:
@@ -350,5 +380,6 @@ class Run:
             when_absent=dict(resolved.when_absent),
             versions=versions(),
             resumed_at=self.snapshots.resumed_at,
+            confusion_file=self.board.confusion_file(getattr(self.source.action_space, "n", 0)),
             **self.board.result_fields(),
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.metrics import EpisodeMetrics, Metrics
+from sequoia_like.core.results.analysis import Confusions
 from sequoia_like.core.results.pooled import ACCURACY, Series
 from sequoia_like.core.results.transfer import CurvePoint, area_under_curve, with_none
 from sequoia_like.core.state import Stateful
@@ -48,6 +49,9 @@ class Scoreboard(Stateful):
         "pooled",
         "pooled_curve",
         "probes",
+        "probe_memory",
+        "analysis",
+        "confusions",
         "online",
         "fits",
         "train_steps",
@@ -62,6 +66,9 @@ class Scoreboard(Stateful):
         "subset_rows": {},
         "pooled": {},
         "pooled_curve": {},
+        "probe_memory": {},
+        "analysis": {},
+        "confusions": {},
     }
 
     def __init__(self, nb_tasks: int, first_step: int = 0) -> None:
@@ -78,7 +85,11 @@ class Scoreboard(Stateful):
         # See `Results.pooled`, which fills in the evaluations from before these were recorded.
         self.pooled: dict[str, np.ndarray] = {}
         self.pooled_curve: dict[str, np.ndarray] = {}
-        self.probes: list[dict[str, float]] = []
+        self.probes: list[dict[str, Any]] = []
+        self.probe_memory: dict[str, Any] = {}
+        # By row: see `Results.analysis`, and `Confusions.cells`.
+        self.analysis: dict[int, dict[str, float]] = {}
+        self.confusions: dict[int, np.ndarray] = {}
         # These four count only the fits that have returned.
         self.online: Metrics | None = None
         self.fits, self.train_steps, self.valid_steps = 0, first_step, 0
@@ -103,6 +114,9 @@ class Scoreboard(Stateful):
     def add_rows(self, step: int, evaluation: Evaluation, count: int) -> None:
         for row in range(len(self.rows), len(self.rows) + count):
             self.pooled = _extended(self.pooled, evaluation.pooled(row, None))
+            if (outcomes := evaluation.outcomes(row)) is not None:
+                self.analysis[row] = outcomes.analysis
+                self.confusions[row] = Confusions.count(row, outcomes.classes, outcomes.answers)
         metrics = evaluation.by_task
         self.rows = np.vstack([self.rows, *[scores_of(metrics)] * count])
         self.row_steps += [step] * count
@@ -134,6 +148,15 @@ class Scoreboard(Stateful):
         between = {p.step: p.scores[task] for p in self._points() if start < p.step < stop}
         return area_under_curve([start, *between, stop], [before, *between.values(), after], bounds)
 
+    def _analysis(self) -> Series:
+        by_row = [self.analysis.get(row, {}) for row in range(len(self.rows))]
+        names = sorted({name for values in by_row for name in values})
+        return {name: [values.get(name) for values in by_row] for name in names}
+
+    def confusion_file(self, outputs: int) -> bytes:
+        cells = list(self.confusions.values())
+        return Confusions(np.concatenate(cells), outputs).to_bytes() if cells else b""
+
     def result_fields(self) -> dict[str, Any]:
         online, latest = np.nan if self.online is None else self.online.objective, self.latest
         assert latest is not None
@@ -150,6 +173,7 @@ class Scoreboard(Stateful):
             "pooled_curve": _listed(self.pooled_curve),
             "row_steps": self.row_steps,
             "probes": self.probes,
+            "analysis": self._analysis(),
             "seconds": self.seconds,
             "auc": self.auc,
             "reference_auc": self.reference_auc,

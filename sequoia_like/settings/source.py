@@ -1,10 +1,11 @@
 """What the protocol asks of SL data and of RL tasks. Nothing here hides anything."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import torch
 from gymnasium.spaces import Space
 from torch import Tensor
@@ -21,10 +22,23 @@ class Answers(Actions):
 
     # For each further accuracy, the classes that it accepts: [rows, guesses], with -1 for none.
     guesses: dict[str, Tensor] = field(default_factory=dict)
+    # In classification, the probability that it gave each answer, or NaN.
+    confidence: Tensor | None = None
 
 
-# Maps observations, with their true task labels, to the method's answers.
-Predictor = Callable[[Observations], Answers]
+class Predictor(Protocol):
+    def __call__(self, observations: Observations, labels: Rewards | None = None) -> Answers:
+        """The observations have their true task labels. Only probes are shown the `labels`."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """In classification, the samples met so far and what they were taken for."""
+
+    classes: np.ndarray
+    answers: np.ndarray
+    # See `Results.analysis`.
+    analysis: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -44,6 +58,10 @@ class Evaluation:
     # In classification, the accuracies over all the samples met so far. It takes the row of the
     # transfer matrix that is being trained, and the step, or None for the end of that row.
     pooled: Callable[[int, int | None], dict[str, float]] = lambda row, step: {}
+    # For the end of a row.
+    outcomes: Callable[[int], Outcomes | None] = lambda row: None
+    # In SL, the columns of a table with a row for each sample.
+    predictions: Callable[[], dict[str, Any]] = dict
 
     def of_tasks(self, tasks: Collection[int]) -> "Evaluation":
         """With the other tasks skipped."""
@@ -167,6 +185,12 @@ class TaskSource(ABC):
 
         With `until`, skip the tasks that have not begun by then. At least one has.
         """
+
+    def sample_of(
+        self, task: int, size: int, for_training: bool
+    ) -> Iterator[tuple[Observations, Rewards]]:
+        """In SL, for probes: a fixed choice of up to `size` of a task's samples."""
+        raise NotImplementedError
 
     def begun(self, row: int) -> set[int]:
         """The tasks of the visits up to this row's, as the metrics count them."""

@@ -103,7 +103,7 @@ class Problem:
         with closing(self.setting.make_source(Config())) as source:
             space = private_copy(source.action_space, seed=0)
 
-            def note(observations: Observations) -> Answers:
+            def note(observations: Observations, labels: Any = None) -> Answers:
                 seen = shown(observations, self.setting.assumptions.test_task_labels)
                 batches.append(seen.map(torch.clone))
                 actions = np.stack([space.sample() for _ in range(seen.batch_size)])

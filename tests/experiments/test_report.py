@@ -249,8 +249,8 @@ def test_curves_by_hand():
     curve = [CurvePoint(5, 0, [0.6, 0.2]), CurvePoint(15, 1, [0.8, 0.4])]
     results = made(score=0.7, curve=curve, row_steps=[10, 30])
     places, begun = curve_of(results, seen_only=True)
-    assert places.tolist() == [0, 0.5, 1, 1.25, 2]
-    assert begun == pytest.approx([0, 0.6, 1, 0.6, 0.7])
+    assert places.tolist() == [0.5, 1, 1.25, 2]
+    assert begun == pytest.approx([0.6, 1, 0.6, 0.7])
     assert curve_of(results, seen_only=False)[1] == pytest.approx([0, 0.4, 0.5, 0.6, 0.7])
 
 
@@ -258,7 +258,7 @@ def test_a_curve_has_one_test_set(tmp_path):
     curve = [CurvePoint(5, 0, [0.6, 0.2]), CurvePoint(10, 0, [0.7, 0.3])]
     fields = {"score": 0.7, "curve": curve, "row_steps": [10, 30]}
     results = made(**fields, config={"eval_subset": 4})
-    assert np.allclose(curve_of(results, seen_only=True), [[0, 1, 2], [0, 1, 0.7]])
+    assert np.allclose(curve_of(results, seen_only=True), [[1, 2], [1, 0.7]])
     assert np.allclose(curve_of(results, seen_only=True, subset=4), [[0.5, 1], [0.6, 0.7]])
     html = store(tmp_path, made("better", score=0.9), results).to_html()
     # Both are in the two charts of the whole test set. The second has two more, in its own colour.

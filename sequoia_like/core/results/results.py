@@ -15,6 +15,8 @@ from sequoia_like.core.errors import UserError, WriteFailed
 from sequoia_like.core.files import atomic_write, writing
 from sequoia_like.core.options import option_values
 from sequoia_like.core.plain import to_plain
+from sequoia_like.core.results.analysis import FILE_NAME as CONFUSIONS
+from sequoia_like.core.results.analysis import Confusions, output_labels
 from sequoia_like.core.results.pooled import Series, completed, pooled_metrics
 from sequoia_like.core.results.transfer import (
     CurvePoint,
@@ -26,6 +28,7 @@ from sequoia_like.core.results.transfer import (
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 FILE_NAME = "results.json"
 
@@ -58,6 +61,10 @@ class Results:
     pooled: Series = field(default_factory=dict)
     # The same, with a value for each point of `curve`.
     pooled_curve: Series = field(default_factory=dict)
+    # On those samples, what kind of errors were made, with a value for each row.
+    analysis: Series = field(default_factory=dict)
+    # The content of confusion.npz, which is unpacked only on request.
+    confusion_file: bytes = field(default=b"", repr=False)
     # The step at which each row was evaluated.
     row_steps: list[int] = field(default_factory=list)
     # With `reference_runs`: each task's area under the curve, in its first visit and from scratch.
@@ -70,7 +77,7 @@ class Results:
     # For a table, how each input was made from a column.
     features: list[dict[str, Any]] | None = None
     # The probes' values at each evaluation, with its `step`.
-    probes: list[dict[str, float]] = field(default_factory=list)
+    probes: list[dict[str, Any]] = field(default_factory=list)
     # The `step` of each resumption, and whether it was `exact`.
     resumed_at: list[dict[str, Any]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -126,6 +133,7 @@ class Results:
             "online": self.online,
             **curve_metrics(self.curve, first_rows, self.lower_is_better),
             **pooled_metrics(self.pooled, self.pooled_curve),
+            **{name: values[-1] for name, values in self.analysis.items()},
             **success,
         }
 
@@ -145,6 +153,38 @@ class Results:
     nearest_mean_last = _metric("nearest_mean_last")
     nearest_mean_average = _metric("nearest_mean_average")
     a_auc = _metric("a_auc")
+
+    def _confusions(self) -> tuple[Confusions, list[Any]]:
+        if not self.confusion_file or self.labels is None:
+            raise UserError(
+                f"These results have no {CONFUSIONS}. A run of release 0.1.0 has none, nor has one "
+                "without classes."
+            )
+        return Confusions.from_bytes(self.confusion_file), self.labels
+
+    def confusion_matrix(self, row: int = -1) -> DataFrame:
+        """The number of samples of each class (rows) that got each prediction (columns).
+
+        They are the samples met by this row of the transfer matrix.
+        """
+        from pandas import DataFrame, Index
+
+        confusions, labels = self._confusions()
+        classes, outputs, counts = confusions.of_row(range(len(self.transfer_matrix))[row])
+        if not len(counts):
+            raise UserError(f"The run has no confusion matrix for row {row}.")
+        matrix = np.zeros((len(labels), confusions.outputs), int)
+        matrix[classes, outputs] = counts
+        answers = Index(output_labels(labels, confusions.outputs), name="prediction")
+        return DataFrame(matrix, Index(labels, name="class"), answers)
+
+    def class_accuracy(self) -> DataFrame:
+        """A row for each row of the transfer matrix, with NaN for the classes not met by then."""
+        from pandas import DataFrame, Index
+
+        confusions, labels = self._confusions()
+        accuracy = confusions.class_accuracy(len(self.transfer_matrix), len(labels))
+        return DataFrame(accuracy, columns=Index(labels, name="class")).rename_axis("row")
 
     def summary(self) -> str:
         """The transfer matrix and the metrics, as text."""
@@ -167,7 +207,7 @@ class Results:
     def to_dict(self) -> dict[str, Any]:
         """The contents of `results.json`."""
         stored = option_values(self)
-        del stored["online"], stored["success_rate"]
+        del stored["online"], stored["success_rate"], stored["confusion_file"]
         stored["transfer_matrix"] = [with_none(row) for row in self.transfer_matrix]
         stored["initial_scores"] = with_none(self.initial_scores)
         stored["curve"] = [
@@ -181,6 +221,9 @@ class Results:
         directory = Path(directory)
         with writing(directory):
             directory.mkdir(parents=True, exist_ok=True)
+        if self.confusion_file:
+            with atomic_write(directory / CONFUSIONS) as file:
+                file.write(self.confusion_file)
         try:
             for name, figure in self.make_plots().items():
                 with atomic_write(directory / f"{name}.png") as file:
@@ -208,6 +251,8 @@ class Results:
                 CurvePoint(**point | {"scores": np.array(point["scores"], float).tolist()})
                 for point in stored.get("curve", [])
             ]
+            if (beside := path.with_name(CONFUSIONS)).exists():
+                stored["confusion_file"] = beside.read_bytes()
             known = {entry.name for entry in dataclasses.fields(cls)}
             return cls(**{name: value for name, value in stored.items() if name in known})
         except UserError:

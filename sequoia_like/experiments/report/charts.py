@@ -1,156 +1,159 @@
-"""The geometry and colours of the page's charts. The template draws them, as SVG."""
+"""What a problem's charts show. The page draws them as SVG, and `figures.py` with Matplotlib."""
 
-import base64
-import io
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.ticker import EngFormatter, MaxNLocator
-from PIL import Image
 
-from sequoia_like.core.results.tables import row_names
-from sequoia_like.experiments.report.curves import curves_of
-from sequoia_like.experiments.report.ranking import COSTS, Ranking
+from sequoia_like.core.headlines import ANALYSIS, OBJECTIVE
+from sequoia_like.core.results.pooled import ACCURACY
+from sequoia_like.core.results.results import Results
+from sequoia_like.experiments.report import curves
+from sequoia_like.experiments.report.costs import COSTS, costs_to_show
+from sequoia_like.experiments.report.estimates import Estimate
+from sequoia_like.experiments.report.ranking import Ranking, Row
 
-# The template has this many colours.
-MOST_LINES = 10
-# A larger matrix is a picture without figures.
-_MOST_FIGURES = 10
-_SKIPPED_GREY = 208
-LEFT, RIGHT, TOP, BOTTOM = 52, 348, 10, 200
+# The page's style sheet has the same.
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
+    *("#56b4e9", "#8a63d2", "#8c6d31", "#d62756", "#8aa61f"),
+)
+MOST_LINES = len(COLOURS)
+# From the name of each method that is drawn to the number of its colour, in the legend's order.
+Palette = Mapping[str, int]
 
 
 @dataclass(frozen=True)
-class Axis:
-    label: str
-    ticks: np.ndarray
-    pixels: tuple[int, int]
-
-    @classmethod
-    def around(cls, label: str, values: Any, pixels: tuple[int, int]) -> "Axis":
-        locator = MaxNLocator(5, steps=[1, 2, 5, 10])
-        ends = locator.nonsingular(np.min(values), np.max(values))
-        return cls(label, np.asarray(locator.tick_values(*ends)), pixels)
-
-    def at(self, values: Any) -> Any:
-        return np.interp(values, self.ticks[[0, -1]], self.pixels).round(1)
-
-    @property
-    def marks(self) -> list[tuple[float, str]]:
-        show = EngFormatter(sep="") if abs(self.ticks).max() >= 1e4 else "{:zg}".format
-        return [(self.at(tick), show(float(f"{tick:.12g}"))) for tick in self.ticks]
+class Line:
+    name: str
+    places: np.ndarray
+    centre: np.ndarray
+    # The lowest and the highest of the seeds.
+    low: np.ndarray
+    high: np.ndarray
 
 
-def _points(x: np.ndarray, y: np.ndarray) -> str:
-    return " ".join(f"{a:g},{b:g}" for a, b in zip(x, y, strict=True))
+@dataclass(frozen=True)
+class LineChart:
+    # For its file.
+    stem: str
+    title: str
+    y_label: str
+    is_share: bool
+    visits: int
+    lines: list[Line]
 
 
-def curve_charts(ranking: Ranking) -> list[dict[str, Any]]:
-    """A chart has one test set: the whole, or an `eval_subset` that all of a row's runs share."""
-    kinds = (True, False) if ranking.example.first_rows.any() else (False,)
-    drawn = ranking.rows[:MOST_LINES]
-    rows_on: dict[int | None, list[int]] = {None: list(range(len(drawn)))}
-    for index, row in enumerate(drawn):
-        subset, *others = {run.results.curve_subset for run in row.contender.runs}
-        if subset is not None and not others:
-            rows_on.setdefault(subset, []).append(index)
-    # The mean over all tasks needs all their scores.
-    is_whole = [not np.isnan(_matrix(ranking, row.contender.runs)).any() for row in drawn]
-    return [
-        _curve_chart(ranking, shown, seen_only, subset)
-        for subset, indices in rows_on.items()
-        for seen_only in kinds
-        if (shown := [index for index in indices if seen_only or is_whole[index]])
-    ]
+@dataclass(frozen=True)
+class DotChart:
+    stem: str
+    x_label: str
+    y_label: str
+    is_share: bool
+    # Each method's cost and score.
+    dots: dict[str, tuple[float, Estimate]]
 
 
-def _curve_chart(
-    ranking: Ranking, indices: list[int], seen_only: bool, subset: int | None
-) -> dict[str, Any]:
-    rows, visits = [ranking.rows[i] for i in indices], len(ranking.example.transfer_matrix)
-    curves = [
-        curves_of([run.results for run in row.contender.runs], seen_only, subset) for row in rows
-    ]
-    stride = -(-visits // _MOST_FIGURES)
-    x = Axis(
-        "tasks trained", np.array([*range(0, visits - stride + 1, stride), visits]), (LEFT, RIGHT)
-    )
-    y = Axis.around(ranking.measure, np.concatenate([s.ravel() for _, s in curves]), (BOTTOM, TOP))
-    lines = []
-    for index, row, (places, scores) in zip(indices, rows, curves, strict=True):
-        across, edges = x.at(places), (y.at(scores.min(1)), y.at(scores.max(1))[::-1])
-        lines.append(
-            {
-                "index": index,
-                "name": row.contender.name,
-                "line": _points(across, y.at(ranking.statistic(scores))),
-                "band": _points(np.concatenate([across, across[::-1]]), np.concatenate(edges)),
-            }
-        )
-    title = "Mean over the tasks begun" if seen_only else "Mean over all tasks"
-    title += "" if subset is None else f", with eval_subset {subset}"
-    return {"title": title, "x": x, "y": y, "lines": lines, "boundaries": x.at(range(1, visits))}
+def palettes(rankings: Sequence[Ranking], order: Sequence[str]) -> list[Palette]:
+    """A method has one colour in all problems, if there are enough."""
+    drawn = [[row.contender.name for row in each.rows[:MOST_LINES]] for each in rankings]
+    in_any = [name for name in order if any(name in own for own in drawn)]
+    if len(in_any) > MOST_LINES:
+        return [{name: index for index, name in enumerate(own)} for own in drawn]
+    return [{name: i for i, name in enumerate(in_any) if name in own} for own in drawn]
 
 
-def cost_charts(ranking: Ranking) -> list[dict[str, Any]]:
-    scores = [row.score for row in ranking.rows]
-    ends = [end for own in scores for end in (own.value, own.low, own.high) if end is not None]
-    y, charts = Axis.around(ranking.heading, ends, (BOTTOM, TOP)), []
-    for cost, label in COSTS.items():
-        spent = {i: row.costs[cost] for i, row in enumerate(ranking.rows) if cost in row.costs}
-        if not any(spent.values()):
-            continue
-        x = Axis.around(label, [0, *spent.values()], (LEFT, RIGHT))
-        dots = [
-            {"index": index, "row": ranking.rows[index], "cost": amount}
-            for index, amount in spent.items()
+def runs_of(row: Row) -> list[Results]:
+    return [run.results for run in row.contender.runs]
+
+
+def drawn_rows(ranking: Ranking, palette: Palette) -> list[Row]:
+    by_name = {row.contender.name: row for row in ranking.rows}
+    return [by_name[name] for name in palette]
+
+
+class _Lines:
+    def __init__(self, ranking: Ranking, palette: Palette) -> None:
+        self._ranking, self._rows = ranking, drawn_rows(ranking, palette)
+
+    def _chart(
+        self,
+        names: tuple[str, str, str],
+        is_share: bool,
+        curve_of: Callable[[Results], curves.Curve],
+        rows: list[Row] | None = None,
+    ) -> Iterator[LineChart]:
+        lines = []
+        for row in self._rows if rows is None else rows:
+            if (curve := curves.joined(list(map(curve_of, runs_of(row))))) is not None:
+                places, values = curve
+                centre = self._ranking.statistic(values)
+                lines.append(Line(row.contender.name, places, centre, values.min(1), values.max(1)))
+        if lines:
+            yield LineChart(*names, is_share, len(self._ranking.example.transfer_matrix), lines)
+
+    def _of_scores(self, seen_only: bool, subset: int | None) -> Iterator[LineChart]:
+        rows = [
+            row
+            for row in self._rows
+            # The mean over all tasks needs all their scores.
+            if seen_only or not any(np.isnan(run.transfer_matrix).any() for run in runs_of(row))
+            if subset is None or {run.curve_subset for run in runs_of(row)} == {subset}
         ]
-        charts.append({"title": f"Against {label}", "x": x, "y": y, "dots": dots})
+        tasks, measure = "the tasks begun" if seen_only else "all tasks", self._ranking.measure
+        stem, title = "tasks_begun" if seen_only else "all_tasks", f"Mean over {tasks}"
+        if subset is not None:
+            stem, title = f"{stem}_subset_{subset}", f"{title}, with eval_subset {subset}"
+        names = stem, title, f"{measure} on {tasks}"
+        curve_of = partial(curves.curve_of, seen_only=seen_only, subset=subset)
+        return self._chart(names, self._ranking.is_share(OBJECTIVE), curve_of, rows)
+
+    def of_scores(self) -> Iterator[LineChart]:
+        """A chart has one test set: the whole, or an `eval_subset` that a row's runs share."""
+        example = self._ranking.example
+        subsets = {run.curve_subset for row in self._rows for run in runs_of(row)}
+        for subset in (None, *sorted(filter(None, subsets))):
+            for seen_only in (True, False) if example.first_rows.any() else (False,):
+                yield from self._of_scores(seen_only, subset)
+        # With tasks of about one size, it is the first chart again.
+        sizes = [task.get("scored_samples", 1) for task in example.tasks] or [1]
+        if self._ranking.headline.metric.startswith("pooled") or max(sizes) > 1.25 * min(sizes):
+            names = "pooled", "Over all samples met", "accuracy on the classes met"
+            yield from self._of_rows(names, lambda run: run.pooled.get(ACCURACY, ()))
+
+    def _of_rows(
+        self, names: tuple[str, str, str], series: Callable[[Results], Sequence[float | None]]
+    ) -> Iterator[LineChart]:
+        if len(self._ranking.example.transfer_matrix) > 1:
+            yield from self._chart(names, True, lambda run: curves.curve_of_rows(series(run)))
+
+    def of_errors(self) -> Iterator[LineChart]:
+        for name in ANALYSIS:
+            words = name.replace("_", " ")
+            series = partial(lambda name, run: run.analysis.get(name, ()), name)
+            yield from self._of_rows((name, words.capitalize(), words), series)
+
+    def of_probes(self) -> Iterator[LineChart]:
+        probed = (own for row in self._rows for run in runs_of(row) for own in run.probes)
+        is_array = {name: isinstance(value, list) for own in probed for name, value in own.items()}
+        for name in (name for name in is_array if name != "step"):
+            names = f"probe_{name}", name, f"mean of {name}" if is_array[name] else name
+            yield from self._chart(names, False, partial(curves.curve_of_probe, name=name))
+
+
+def line_charts(ranking: Ranking, palette: Palette) -> dict[str, list[LineChart]]:
+    """By their kind."""
+    lines = _Lines(ranking, palette)
+    kinds = {"scores": lines.of_scores, "errors": lines.of_errors, "probes": lines.of_probes}
+    return {kind: list(charts()) for kind, charts in kinds.items()}
+
+
+def cost_charts(ranking: Ranking) -> list[DotChart]:
+    """A cost that is the same for all the methods has none."""
+    charts, is_share = [], ranking.is_share(ranking.headline.metric)
+    for cost in costs_to_show([row.costs for row in ranking.rows]):
+        dots = {r.contender.name: (r.costs[cost], r.score) for r in ranking.rows if cost in r.costs}
+        if len({amount for amount, _ in dots.values()}) > 1:
+            charts.append(DotChart(f"against_{cost}", COSTS[cost], ranking.heading, is_share, dots))
     return charts
-
-
-def _matrix(ranking: Ranking, runs: Sequence[Any]) -> np.ndarray:
-    """NaN where any seed skipped the task. The interquartile mean might just drop that seed."""
-    scores = np.stack([run.results.transfer_matrix for run in runs], axis=-1)
-    return np.where(np.isnan(scores).any(-1), np.nan, ranking.statistic(scores))
-
-
-def heat_maps(ranking: Ranking) -> tuple[list[dict[str, Any]], tuple[float, float]]:
-    """One for each row, all on one scale, and that scale's worst and best score."""
-    example = ranking.example
-    matrices = [_matrix(ranking, row.contender.runs) for row in ranking.rows]
-    is_accuracy = example.objective_name == "accuracy"
-    ends = (0.0, 1.0) if is_accuracy else (float(np.nanmin(matrices)), float(np.nanmax(matrices)))
-    worst, best = ends[::-1] if example.lower_is_better else ends
-    maps = []
-    for row, matrix in zip(ranking.rows, matrices, strict=True):
-        shares = (matrix - worst) / ((best - worst) or 1)
-        colours = colormaps["viridis"](shares, bytes=True)[..., :3]
-        colours[np.isnan(matrix)] = _SKIPPED_GREY
-        drawn: dict[str, Any] = {"name": row.contender.name, "shape": matrix.shape}
-        if max(matrix.shape) > _MOST_FIGURES:
-            Image.fromarray(colours).save(file := io.BytesIO(), "PNG")
-            drawn["picture"] = base64.b64encode(file.getvalue()).decode()
-        else:
-            drawn["rows"] = {
-                (index, name): [
-                    (_short(score, is_accuracy), bytes(colour).hex(), share > 0.6)
-                    for score, colour, share in zip(
-                        matrix[index], colours[index], shares[index], strict=True
-                    )
-                ]
-                for index, name in enumerate(row_names(example))
-            }
-        maps.append(drawn)
-    return maps, (worst, best)
-
-
-def _short(score: float, is_accuracy: bool) -> str:
-    if np.isnan(score):
-        return ""
-    if is_accuracy:
-        return f"{score:.2f}"
-    return f"{score:.0f}" if 100 <= abs(score) < 1e5 else f"{score:z.3g}"

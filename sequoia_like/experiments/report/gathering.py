@@ -34,6 +34,8 @@ class Run:
     # What its study called the method, and the problem.
     name: str
     problem: str
+    # The folder of its sweep, if it is a trial.
+    sweep: Path | None = None
 
 
 @dataclass(eq=False)
@@ -50,6 +52,8 @@ class Contender:
 class Comparison:
     title: str
     contenders: list[Contender]
+    # Its folder, if these are the trials of a sweep.
+    sweep: Path | None = None
 
     @property
     def example(self) -> Results:
@@ -107,28 +111,44 @@ def _pooled(
 ) -> list[tuple[RecordedOptions, list[Run]]]:
     """The runs of one key whose options mean the same, with the fullest record of those."""
     pools: list[tuple[Any, RecordedOptions, list[Run]]] = []
+    # Seeds have the same record, which is then compared once.
+    by_record: dict[str, list[Run]] = {}
     # Newer runs go first, since they can say what the older ones lack.
     for run in sorted(runs, key=lambda run: -len(run.results.when_absent)):
         own = options_of(run)
+        if (record := repr((key(run), own))) in by_record:
+            by_record[record].append(run)
+            continue
         fitting = [pool for pool in pools if pool[0] == key(run) and not own.differences(pool[1])]
         if len(fitting) > 1:
             # An object without a digest could be any of theirs, so the run joins none of them.
             fitting = [pool for pool in fitting if _objects(pool[1]) == _objects(own)]
-        if fitting:
-            fitting[0][2].append(run)
-        else:
-            pools.append((key(run), own, [run]))
+        if not fitting:
+            pools += (fitting := [(key(run), own, [])])
+        by_record[record] = fitting[0][2]
+        by_record[record].append(run)
     ordered = [(options, sorted(members, key=_FOLDER)) for _, options, members in pools]
     return sorted(ordered, key=lambda pool: pool[1][0].folder)
 
 
-def _spelt_out(options: Mapping[str, Any]) -> dict[str, Any]:
+def spelt_out(options: Mapping[str, Any]) -> dict[str, Any]:
     """An option that is a mapping, such as trainer_options, becomes its entries."""
     flat: dict[str, Any] = {}
     for name, value in options.items():
-        inner = value if isinstance(value, Mapping) else {"": value}
-        flat |= {f"{name}.{key}".rstrip("."): item for key, item in inner.items()}
+        if isinstance(value, Mapping):
+            flat |= {f"{name}.{key}": item for key, item in value.items()}
+        else:
+            flat[name] = value
     return flat
+
+
+def method_options(run: Run) -> dict[str, Any]:
+    return spelt_out(_method_options(run).config)
+
+
+def problem_options(run: Run) -> dict[str, Any]:
+    names = {*_problem_names(run.results), "setting", "evaluate_on", "extends"}
+    return spelt_out(_only(run.results, names.__contains__).config)
 
 
 def _told_apart(names: Sequence[str], options: Sequence[RecordedOptions]) -> list[str]:
@@ -138,8 +158,8 @@ def _told_apart(names: Sequence[str], options: Sequence[RecordedOptions]) -> lis
         namesakes = [each for other, each in zip(names, options, strict=True) if other == name]
         differing: dict[str, Any] = {}
         for namesake in namesakes:
-            own = _spelt_out(recorded.as_seen_beside(namesake))
-            theirs = _spelt_out(namesake.as_seen_beside(recorded))
+            own = spelt_out(recorded.as_seen_beside(namesake))
+            theirs = spelt_out(namesake.as_seen_beside(recorded))
             differing |= {k: own.get(k) for k in own | theirs if own.get(k) != theirs.get(k)}
         details = ", ".join(f"{key}={value}" for key, value in sorted(differing.items()))
         told.append(" ".join((f"{name} ({details})" if details else name).split()))
@@ -192,6 +212,9 @@ def _title(run: Run) -> str:
     dataset = run.results.config.get("dataset")
     data = f" on {Path(dataset).name}" if isinstance(dataset, str) else ""
     split = "" if run.results.evaluated_on == "test" else f", {run.results.evaluated_on} data"
+    if run.sweep is not None:
+        folder = "" if run.sweep == Path() else f" in {run.sweep.as_posix()}"
+        return f"Sweep of {run.results.method}{folder}: {run.problem}{data}{split}"
     return f"{run.problem}{data}{split}"
 
 
@@ -217,7 +240,8 @@ def gather(directory: Path) -> Findings:
                     cell.get("name", results.method),
                     cell.get("problem", results.setting),
                 )
-                runs.append(Run(relative, results, name, problem))
+                sweep = relative.parent.parent if "tunes" in cell else None
+                runs.append(Run(relative, results, name, problem, sweep))
                 continue
             except UserError as error:
                 warn(reason := str(error))
@@ -233,13 +257,16 @@ def gather(directory: Path) -> Findings:
         for old, new in run.results.when_absent.get(FORMER_NAMES, {}).items()
     }
     runs = [replace(run, name=respelt(run.name, former)) for run in runs]
-    pools = _pooled(runs, lambda r: (r.results.setting, r.results.evaluated_on), _problem_options)
+    pools = _pooled(
+        runs, lambda r: (r.results.setting, r.results.evaluated_on, r.sweep), _problem_options
+    )
+    pools.sort(key=lambda pool: pool[1][0].sweep is not None)
     options, groups = zip(*pools, strict=True)
     for group in groups:
         _check_same_data(directory, group)
     titles = _told_apart([_title(group[0]) for group in groups], options)
     findings.comparisons = [
-        Comparison(title, _contenders(group, missing))
+        Comparison(title, _contenders(group, missing), group[0].sweep)
         for title, group in zip(titles, groups, strict=True)
     ]
     return findings

@@ -1,13 +1,17 @@
 """The HTML page. It has no script, and refers to nothing outside itself."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sequoia_like.experiments.report import charts
+from sequoia_like.experiments.report import charts, svg
+from sequoia_like.experiments.report.charts import Palette
 from sequoia_like.experiments.report.gathering import Contender, Findings
+from sequoia_like.experiments.report.heat_maps import heat_maps
+from sequoia_like.experiments.report.paper import PaperTable
+from sequoia_like.experiments.report.protocol import hyperparameters
 from sequoia_like.experiments.report.ranking import Ranking
 
 
@@ -28,25 +32,34 @@ def _configs(contender: Contender) -> dict[str, Any]:
     ]
     versions: Any = common.pop("versions", {})
     return {
-        "common": yaml.safe_dump(common, sort_keys=False, allow_unicode=True),
+        # This is YAML too, and ten times as quick.
+        "common": "\n".join(f"{n}: {json.dumps(v, ensure_ascii=False)}" for n, v in common.items()),
         "versions": ", ".join(f"{name} {number}" for name, number in versions.items()),
         "runs": list(zip(contender.runs, own, strict=True)),
     }
 
 
-def _section(ranking: Ranking) -> dict[str, Any]:
-    maps, scale = charts.heat_maps(ranking)
-    return {
-        "ranking": ranking,
-        "curves": charts.curve_charts(ranking),
+def _section(ranking: Ranking, palette: Palette | None) -> dict[str, Any]:
+    """A sweep has no palette, and no charts."""
+    section: dict[str, Any] = {"ranking": ranking, "palette": palette or {}}
+    section["configs"] = [_configs(row.contender) for row in ranking.rows]
+    if palette is None:
+        return section
+    return section | {
+        "lines": charts.line_charts(ranking, palette),
         "costs": charts.cost_charts(ranking),
-        "maps": maps,
-        "scale": scale,
-        "configs": [_configs(row.contender) for row in ranking.rows],
+        "maps": heat_maps(ranking, palette),
+        "appendix": hyperparameters([row.contender for row in ranking.rows]),
     }
 
 
-def as_html(title: str, rankings: Sequence[Ranking], findings: Findings) -> str:
+def as_html(
+    title: str,
+    rankings: Sequence[Ranking],
+    findings: Findings,
+    palettes: Mapping[Ranking, Palette],
+    paper: PaperTable | None,
+) -> str:
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -56,7 +69,8 @@ def as_html(title: str, rankings: Sequence[Ranking], findings: Findings) -> str:
     )
     return templates.get_template("page.html.jinja").render(
         title=title,
-        sections=[_section(ranking) for ranking in rankings],
+        sections=[_section(ranking, palettes.get(ranking)) for ranking in rankings],
         findings=findings,
-        frame=charts,
+        paper=paper,
+        svg=svg,
     )

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
-from sequoia_like.core.headlines import MEANINGS, OBJECTIVE, OF_CURVES, with_partner
+from sequoia_like.core.headlines import ANALYSIS, MEANINGS, OBJECTIVE, OF_CURVES, with_partner
 from sequoia_like.experiments.headline import Headline
 from sequoia_like.experiments.report.budgets import in_words, unequal_budgets
+from sequoia_like.experiments.report.costs import COSTS, cost_text, costs_to_show, mean_costs
 from sequoia_like.experiments.report.differences import LEVEL, Difference, differences_to
 from sequoia_like.experiments.report.estimates import (
     CONFIDENCE,
@@ -17,11 +17,13 @@ from sequoia_like.experiments.report.estimates import (
     interquartile_mean,
     mean,
 )
-from sequoia_like.experiments.report.gathering import Comparison, Contender
+from sequoia_like.experiments.report.gathering import Comparison, Contender, method_options
 from sequoia_like.experiments.report.heading import choose_headline, has_one_schedule
+from sequoia_like.experiments.report.protocol import option_text, protocol_of, trials_of, tuning_of
 from sequoia_like.experiments.report.published import Beside, published_beside
 
-COSTS = {"seconds": "run time (s)", "updates": "updates", "buffer_bytes": "buffer bytes"}
+# The columns before the numbers.
+TEXT_COLUMNS = 2
 # Beside the headline, in the formats that are for reading.
 _METRICS_SHOWN = ("forgetting", "success_rate")
 _MOST_NAMED = 8
@@ -35,6 +37,8 @@ class Row:
     # The headline's.
     score: Estimate
     metrics: dict[str, Estimate]
+    # The objective's and each metric's value for each seed.
+    by_seed: dict[str, dict[int, float]]
     # Means over seeds.
     costs: dict[str, float]
     published: Beside | None
@@ -49,8 +53,10 @@ class Ranking:
         compare_with: str | None,
     ) -> None:
         self.title, self.example = comparison.title, comparison.example
+        self.is_sweep = comparison.sweep is not None
         self.is_rl = self.example.objective_name == "episode_return"
-        self.statistic = interquartile_mean if self.is_rl else mean
+        # A sweep chooses by the mean.
+        self.statistic = interquartile_mean if self.is_rl and not self.is_sweep else mean
         self.headline, self.why_no_headline = choose_headline(comparison, headline)
         self._compare_with = compare_with
         sign = 1 if self.headline.lower_is_better(self.example) else -1
@@ -87,12 +93,8 @@ class Ranking:
     ) -> Row:
         runs = [run.results for run in contender.runs]
         metrics = {name: estimate(self.statistic, [*own.values()]) for name, own in by_seed.items()}
-        spent = [dict(run.statistics) for run in runs]
-        for costs, run in zip(spent, runs, strict=True):
-            costs |= {"seconds": sum(run.seconds.values())} if run.seconds else {}
-        means = {name: fmean(v) for name in COSTS if None not in (v := _column(spent, name))}
         objective, beside = metrics.pop(OBJECTIVE), published_beside(runs, self._compare_with)
-        return Row(rank, contender, objective, score, metrics, means, beside)
+        return Row(rank, contender, objective, score, metrics, by_seed, mean_costs(runs), beside)
 
     @property
     def measure(self) -> str:
@@ -119,10 +121,10 @@ class Ranking:
         return " ".join([ranked, *meanings])
 
     def caption(self) -> str:
-        statistic = "interquartile mean" if self.is_rl else "mean"
+        statistic = self.statistic.__name__.replace("_", " ")
         counts = [len(row.contender.runs) for row in self.rows]
         text = self._what_is_ranked().strip()
-        if self.budgets:
+        if self.budgets and not self.is_sweep:
             text += f" {in_words(self.budgets)}"
         if max(counts) == 1:
             return f"{text} One seed each, so there are no intervals."
@@ -150,15 +152,16 @@ class Ranking:
         more = needed - closest.estimate.seeds
         return f"{text} About {more} more seed{'s' * (more > 1)} would settle it for {names[0]}."
 
+    def is_share(self, metric: str) -> bool:
+        is_accuracy = self.example.objective_name == "accuracy"
+        return metric == "success_rate" or (is_accuracy and metric != "forward_transfer_auc")
+
     def number(self, value: float, name: str = "", signed: bool = False) -> str:
         """All of a table's scores have the same decimals."""
         sizes = [abs(row.objective.value) for row in self.rows]
         # The errors that matter are the small ones.
         size = sizes[0] if self.example.lower_is_better else max(sizes)
-        if (
-            name in ("success_rate", "forward_transfer_auc")
-            or self.example.objective_name == "accuracy"
-        ):
+        if self.is_share(name) or name == "forward_transfer_auc":
             decimals = 3
         else:
             decimals = max(0, 3 - int(f"{size:e}".partition("e")[2] or 0))
@@ -185,18 +188,42 @@ class Ranking:
         for name in with_partner(own):
             columns |= self._columns_of(name)
         columns[difference + ("" if self.headline.is_objective else f" in {self.heading}")] = [
-            self._cell(None if each is None else each.estimate, own, signed=True) + self._if_fewer_pairs(row)
+            self._cell(None if each is None else each.estimate, own, signed=True)
+            + self._if_fewer_pairs(row)
             for row, each in zip(rows, differences, strict=True)
         ]
         columns["p"] = ["" if each is None else _p_value(each.p) for each in differences]
         published = [name for row in rows if row.published for name in row.published.values]
         for name in (*published, *_METRICS_SHOWN):
             columns |= self._columns_of(name)
-        columns["seconds"] = [
-            f"{r.costs['seconds']:.1f}" if "seconds" in r.costs else "" for r in rows
-        ]
-        filled = {title: cells for title, cells in columns.items() if any(cells)}
-        return list(filled), [list(cells) for cells in zip(*filled.values(), strict=True)]
+        for name in ["seconds"] if self.is_sweep else costs_to_show([row.costs for row in rows]):
+            columns[COSTS[name]] = [cost_text(name, row.costs.get(name)) for row in rows]
+        for name, values in self._searched().items():
+            columns[name] = ["unset" if v is None else option_text(name, v) for v in values]
+        return _filled(columns)
+
+    def _searched(self) -> dict[str, list[Any]]:
+        """In a sweep, the options in which its trials differ."""
+        options = [method_options(row.contender.runs[0]) for row in self.rows if self.is_sweep]
+        columns = {name: _column(options, name) for own in options for name in own}
+        return {name: values for name, values in columns.items() if len({*map(str, values)}) > 1}
+
+    def analysis(self) -> tuple[str, list[str], list[list[str]]] | None:
+        """The caption, the header and the cells of the table of the kinds of errors."""
+        names = [name for name in ANALYSIS if any(name in r.metrics for r in self.rows)]
+        if self.is_sweep or not names:
+            return None
+        columns = {"rank": [str(row.rank) for row in self.rows]}
+        columns["method"] = [row.contender.name for row in self.rows]
+        for name in names:
+            columns[self._title(name)] = [self._cell(r.metrics.get(name), name) for r in self.rows]
+        meanings = (f"{self._title(n).capitalize()} is {ANALYSIS[n]}." for n in names)
+        return " ".join(["These are the errors at the end.", *meanings]), *_filled(columns)
+
+    def about_runs(self) -> list[str]:
+        """The protocol, and which rows were tuned."""
+        rows = [row.contender for row in self.rows]
+        return [protocol_of(rows) + ("" if self.is_sweep else f" {tuning_of(rows)}")]
 
     def _columns_of(self, metric: str) -> dict[str, list[str]]:
         """Ours, and the published figures."""
@@ -225,7 +252,8 @@ class Ranking:
     def records(self) -> list[dict[str, Any]]:
         """The rows in full precision, with every metric."""
         records = []
-        for row in self.rows:
+        searched = self._searched()
+        for index, row in enumerate(self.rows):
             record: dict[str, Any] = {
                 "problem": self.title,
                 "rank": row.rank,
@@ -247,6 +275,8 @@ class Ranking:
                 record |= _tested(f"{name}_difference", self._difference(row, name))
             budgets = {name: rows.get(row.contender.name) for name, rows in self.budgets.items()}
             published = row.published.record() if row.published else {}
+            record |= {"tuning_trials": trials} if (trials := trials_of(row.contender)) else {}
+            record |= {name: values[index] for name, values in searched.items()}
             records.append(record | row.costs | budgets | published)
         return records
 
@@ -265,6 +295,11 @@ def _by_seed(contender: Contender) -> dict[str, dict[int, float]]:
         if name not in OF_CURVES or has_one_schedule(runs)
         if None not in (values := _column(by_run, name))
     }
+
+
+def _filled(columns: dict[str, list[str]]) -> tuple[list[str], list[list[str]]]:
+    filled = {title: cells for title, cells in columns.items() if any(cells)}
+    return list(filled), [list(cells) for cells in zip(*filled.values(), strict=True)]
 
 
 def _p_value(p: float | None) -> str:

@@ -233,4 +233,4 @@ class Grid:
 
 def _is_a_methods_own(name: str, *tables: Choices) -> bool:
     owners = {each.table[name].owner for each in tables if name in each.table}
-    return name in (*SERVING, *_HARDWARE) or not owners & {"setting", "run"}
+    return name in (*SERVING, *_HARDWARE, "tuning_trials") or not owners & {"setting", "run"}

@@ -17,13 +17,13 @@ from sequoia_like.core.options import Count, option_values
 from sequoia_like.core.plain import holds_object, identified, to_plain
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.results.tables import format_score
+from sequoia_like.core.spreadsheets import as_csv
 from sequoia_like.core.terminal import render, table
 from sequoia_like.experiments.config_files import TUNED_WITH
 from sequoia_like.experiments.engines.choice import make_engine
 from sequoia_like.experiments.engines.jobs import Job, registered
 from sequoia_like.experiments.headline import Headline
 from sequoia_like.experiments.records import SWEEP, claimed_as, read_record, write_record
-from sequoia_like.experiments.report.formats import as_csv
 from sequoia_like.experiments.studies.dry_run import DryRunner
 from sequoia_like.experiments.studies.request import BatchOptions, merged, method_name, split
 from sequoia_like.experiments.studies.running import Runner, announce, display, last_line
@@ -42,6 +42,8 @@ _NOT_IN_BEST = (
     "checkpoint_every",
     "checkpoint_minutes",
     "profile",
+    "save_predictions",
+    "tuning_trials",
 )
 
 
@@ -262,7 +264,7 @@ class _Sweep:
             warn(f"{BEST} lacks {', '.join(objects)}: a file cannot hold Python objects.")
         tuned, fixed = ({n: config[n] for n in part if n not in objects} for part in (tuned, fixed))
         method = self.fixed.get("method", resolved["method"])
-        kept = {"method": method, **tuned, TUNED_WITH: fixed}
+        kept = {"method": method, **tuned, "tuning_trials": len(self.trials), TUNED_WITH: fixed}
         score = format_score(best.score or 0, self.objective_name)
         head = (
             f"# Trial {best.number} of {len(self.trials)}: validation {self.objective_name} {score}"

@@ -16,7 +16,8 @@ from sequoia_like.core.errors import UserError
 from sequoia_like.core.files import atomic_write
 from sequoia_like.core.normalisation import pixels_of
 from sequoia_like.core.tracing import tracing_task
-from sequoia_like.experiments.trained.model import Model, probabilities_in
+from sequoia_like.experiments.trained.model import Model
+from sequoia_like.settings.actions import probabilities_in
 from sequoia_like.settings.sl.sample_format import fitted
 from sequoia_like.settings.sl.scaling import categories_of, scaled_like
 
@@ -97,7 +98,7 @@ class _Predictor:
             x = pixels_of(fitted(x.float(), own.shape).round(), own.scale)
         answer = model.answer(x, torch.full((x.shape[0],), self._task))
         outputs = {"prediction": answer.y_pred if isinstance(answer, Actions) else answer}
-        shares = probabilities_in(answer, model.view.action_space)
+        shares = probabilities_in(answer, x.shape[0], model.view.action_space)
         return outputs | ({} if shares is None else {"probabilities": shares})
 
 

@@ -10,14 +10,14 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from sequoia_like.core.batch import Observations
-from sequoia_like.core.distributions import Categorical, Prediction
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.method import Method
+from sequoia_like.core.results.analysis import output_labels
 from sequoia_like.core.seeding import seeded_globals
 from sequoia_like.core.user_code import importing_from
 from sequoia_like.core.view import SettingView
 from sequoia_like.runs.stored_run import StoredRun
-from sequoia_like.settings.actions import checked_actions
+from sequoia_like.settings.actions import checked_actions, probabilities_in
 from sequoia_like.settings.sl.batches import Batches
 from sequoia_like.settings.sl.preparation import Preparation
 from sequoia_like.settings.sl.sample_format import SampleFormat
@@ -34,13 +34,6 @@ class Answered:
     predictions: np.ndarray
     # None in regression, and where the method gives none.
     probabilities: np.ndarray | None
-
-
-def probabilities_in(answer: Any, space: Any) -> Tensor | None:
-    scores = answer.distribution if isinstance(answer, Prediction) else None
-    if isinstance(scores, Categorical) and scores.logits.shape[1] == getattr(space, "n", None):
-        return scores.logits.float().softmax(1)
-    return None
 
 
 def _preparation_of(run: StoredRun) -> Preparation:
@@ -88,9 +81,9 @@ class Model:
         Where several classes share an output, it has all their names, as in "0/2/4".
         """
         labels, space = self.preparation.labels, self.view.action_space
-        if labels is None or not isinstance(space, Discrete) or len(labels) == space.n:
+        if labels is None or not isinstance(space, Discrete):
             return labels
-        return ["/".join(map(str, labels[output :: space.n])) for output in range(space.n)]
+        return output_labels(labels, int(space.n))
 
     def tasks_of(self, task: Any) -> np.ndarray:
         is_useful = self.view.assumptions.test_task_labels or self.preparation.shift is not None
@@ -129,7 +122,7 @@ class Model:
                 actions = labels[actions]
             elif actions.shape[1] == 1:
                 actions = actions[:, 0]
-            shares = probabilities_in(answer, space)
+            shares = probabilities_in(answer, done - start, space)
             yield Answered(
                 chunk.names, actions, None if shares is None else shares.numpy(force=True)
             )

@@ -1,7 +1,5 @@
 """Writing a model's predictions to a CSV file, as they are made."""
 
-import csv
-import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,15 +9,13 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.files import atomic_write
-from sequoia_like.experiments.report.formats import for_spreadsheets
+from sequoia_like.core.spreadsheets import csv_lines, prediction_columns
 from sequoia_like.experiments.trained.model import Answered, Model, Unknown
 
 
 def _columns(model: Model, part: Answered, for_each_class: bool) -> dict[str, Any]:
     columns: dict[str, Any] = {"file" if isinstance(part.names[0], str) else "row": part.names}
-    if part.predictions.ndim == 2:
-        return columns | {f"prediction {n}": own for n, own in enumerate(part.predictions.T)}
-    columns["prediction"] = part.predictions
+    columns |= prediction_columns("prediction", part.predictions)
     if for_each_class:
         pairs = zip(model.labels or (), model.probabilities_of(part).T, strict=False)
         return columns | {f"probability of {label}": own for label, own in pairs}
@@ -45,10 +41,8 @@ def write_predictions(
     with atomic_write(output) as file, progress:
         bar = progress.add_task("predicting", total=None)
         for part in model.answers(reader, inputs, task):
-            own, text = _columns(model, part, for_each_class), io.StringIO()
-            rows = [*([] if count else [own]), *zip(*own.values(), strict=True)]
-            csv.writer(text).writerows(map(for_spreadsheets, row) for row in rows)
-            file.write(text.getvalue().encode(errors="backslashreplace"))
+            own = _columns(model, part, for_each_class)
+            file.write(csv_lines([*([] if count else [own]), *zip(*own.values(), strict=True)]))
             count += len(part.names)
             progress.update(bar, completed=count, total=reader.count)
     return count

@@ -124,7 +124,7 @@ class SB3Method(Method, target_setting=ContinualRLSetting):
         )
         arrays = (a for each in stored for a in (each.values() if type(each) is dict else [each]))
         size = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
-        return {"updates": self.agent._n_updates, "buffer_bytes": size}
+        return {"updates": self.agent._n_updates, "buffer_bytes": size, "stored_bytes": size}
 
     def state_dict(self) -> dict[str, Any]:
         agent = self.agent

@@ -17,6 +17,7 @@ from sequoia_like.core.distributions import MASKED, Categorical, Prediction
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import NotApplicable, TrainingDiverged
 from sequoia_like.core.growing import with_columns
+from sequoia_like.core.memory import stored_bytes
 from sequoia_like.core.method import Method
 from sequoia_like.core.pretrained import Pretrained
 from sequoia_like.core.profile import timed
@@ -30,7 +31,7 @@ from sequoia_like.methods.closed_form.adaptation import (
 )
 from sequoia_like.methods.data.rows import Rows
 from sequoia_like.methods.encoders.frozen import CachedEncoder
-from sequoia_like.methods.encoders.inventory import count_cut_by, pretrained_in
+from sequoia_like.methods.encoders.inventory import count_cut_by, count_parameters, pretrained_in
 from sequoia_like.methods.encoders.making import (
     EncoderOptions,
     freeze,
@@ -142,6 +143,18 @@ class ClosedFormMethod(Method, Stateful, target_setting=ContinualSLSetting):
                 k: with_columns(self._sums[k], count) for k in {"y", "hy"} & {*self._sums}
             }
             self._waiting = [(features, with_columns(y, count)) for features, y in self._waiting]
+
+    def get_features(self, observations: Observations) -> Tensor:
+        return self._features(observations)
+
+    def statistics(self) -> dict[str, float]:
+        ClosedFormMethod.prepare_evaluation(self)
+        solved = sum(part.numel() for part in (self._solution or ())[:2])
+        own = [getattr(self, name) for name in {*self._saved_names()} - {*ClosedFormMethod.saved}]
+        return {
+            "parameters": count_parameters(self.encoder) + solved,
+            "stored_bytes": stored_bytes([self._all_sums(), own], self.encoder),
+        }
 
     def pretrained_models(self) -> list[Pretrained]:
         return pretrained_in(self.encoder)

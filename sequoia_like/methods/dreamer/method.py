@@ -277,4 +277,5 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
             "updates": self.updates,
             "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
             "buffer_bytes": self.buffer.nbytes,
+            "stored_bytes": self.buffer.nbytes,
         }

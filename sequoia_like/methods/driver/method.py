@@ -18,6 +18,7 @@ from sequoia_like.core.distributions import Prediction, Readouts
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import NoEffect, NotApplicable, TrainingDiverged, UserError, warn
 from sequoia_like.core.loss import Loss
+from sequoia_like.core.memory import stored_bytes
 from sequoia_like.core.method import Method
 from sequoia_like.core.metrics import GradientUsageMetric
 from sequoia_like.core.pretrained import Pretrained
@@ -55,7 +56,7 @@ from sequoia_like.methods.driver.validation import (
     validate_supervised,
 )
 from sequoia_like.methods.encoders.frozen import CachedEncoder
-from sequoia_like.methods.encoders.inventory import count_cut_by, pretrained_in
+from sequoia_like.methods.encoders.inventory import count_cut_by, count_parameters, pretrained_in
 from sequoia_like.methods.encoders.transformer.adapted import Transformer
 from sequoia_like.methods.networks.learner import Learner
 from sequoia_like.methods.networks.modes import evaluating
@@ -436,19 +437,24 @@ class DrivenMethod(Method, Stateful):
     def get_actions(self, observations: Observations, action_space: Space[Any]) -> Actions:
         return self.predict(observations)
 
+    def get_features(self, observations: Observations) -> torch.Tensor:
+        return self._as_evaluated(self.model.represent, observations.to(self.model.device))
+
     def statistics(self) -> dict[str, float]:
         totals = Counter(self._totals | self.routine.statistics())
         for strategy in self.strategies:
             totals.update(strategy.statistics())
-        parameters = sum(parameter.numel() for parameter in self.model.parameters())
-        if isinstance(encoder := self.model.encoder, Transformer):
+        if isinstance(self.model.encoder, Transformer):
             trained = sum(p.numel() for p in self.model.parameters() if p.requires_grad)
-            totals.update(trained_parameters=trained, stored_parameters=parameters)
-            parameters += sum(parameter.numel() for parameter in encoder.backbone.parameters())
+            stored = sum(parameter.numel() for parameter in self.model.parameters())
+            totals.update(trained_parameters=trained, stored_parameters=stored)
+        # A strategy may count a buffer that it does not list in `saved`.
+        kept = stored_bytes([self.routine, *self.strategies], self.model)
         return {
             "updates": self.updater.updates,
-            "parameters": parameters,
+            "parameters": count_parameters(self.model),
             "buffer_bytes": 0,
+            "stored_bytes": max(kept, totals["buffer_bytes"]),
             **totals,
         }
 

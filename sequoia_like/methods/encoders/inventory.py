@@ -15,6 +15,13 @@ def _modules(network: nn.Module) -> Iterator[nn.Module]:
         yield from module.backbone.modules() if isinstance(module, Transformer) else [module]
 
 
+def count_parameters(network: nn.Module) -> int:
+    own = {
+        parameter for module in (network, *_modules(network)) for parameter in module.parameters()
+    }
+    return sum(parameter.numel() for parameter in own)
+
+
 def pretrained_in(network: nn.Module) -> list[Pretrained]:
     return [(m.as_loaded, m.network) for m in _modules(network) if isinstance(m, PretrainedEncoder)]
 

@@ -189,5 +189,6 @@ class HIRO(Hierarchy, name="hiro"):
 
     def statistics(self) -> dict[str, float]:
         own, workers = super().statistics(), self.worker.statistics()
-        both = {name: own[name] + workers[name] for name in ("parameters", "buffer_bytes")}
+        summed = ("parameters", "buffer_bytes", "stored_bytes")
+        both = {name: own[name] + workers[name] for name in summed}
         return own | both | {"worker_updates": workers["updates"]}

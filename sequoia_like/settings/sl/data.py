@@ -73,6 +73,8 @@ class Part:
     y: np.ndarray
     # Each sample's task, where the data itself says.
     tasks: np.ndarray | None = None
+    # What the user knows each by: its file, or its row.
+    names: np.ndarray | None = None
 
     @classmethod
     def checked(cls, suffix: str, x: Any, y: Any, tasks: Any = None, owned: bool = False) -> Self:
@@ -85,15 +87,14 @@ class Part:
         """For inputs that have been checked already."""
         if tasks is not None:
             tasks = _labels("task", suffix, tasks, len(x)).reshape(len(x))
-        return cls(x, _labels("y", suffix, y, len(x)), tasks)
+        return cls(x, _labels("y", suffix, y, len(x)), tasks, np.arange(len(x)))
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return replace(
-            self,
-            x=self.x[rows],
-            y=self.y[rows],
-            tasks=None if self.tasks is None else self.tasks[rows],
-        )
+        return replace(self._with_labels_of(rows), x=self.x[rows])
+
+    def _with_labels_of(self, rows: np.ndarray | slice) -> Self:
+        tasks, names = (None if each is None else each[rows] for each in (self.tasks, self.names))
+        return replace(self, y=self.y[rows], tasks=tasks, names=names)
 
     def split(self, is_second: np.ndarray, in_place: bool) -> tuple[Self, Self]:
         """`in_place` needs no second copy of the inputs, but leaves this part unusable."""
@@ -101,8 +102,7 @@ class Part:
         if not (in_place and isinstance(self.x, Tensor)):
             return self[order[:count]], self[order[count:]]
         _reorder(self.x.numpy(), order)
-        tasks = None if self.tasks is None else self.tasks[order]
-        whole = replace(self, y=self.y[order], tasks=tasks)
+        whole = self._with_labels_of(order)
         return whole[:count], whole[count:]
 
 
@@ -118,6 +118,10 @@ def _reorder(array: np.ndarray, order: np.ndarray) -> None:
         array[vacated], row_at[vacated] = array[in_the_way], row_at[in_the_way]
         position_of[row_at[vacated]] = vacated
         array[block] = wanted
+
+
+def joined_names(parts: Iterable[Any]) -> np.ndarray:
+    return np.concatenate([part.names for part in parts], dtype=object)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from sequoia_like.settings.sl.data import (
     Part,
     blocks,
     checksum_of,
+    joined_names,
     read_batches,
 )
 from sequoia_like.settings.sl.options import SLOptions
@@ -153,6 +154,7 @@ def join_domains(domains: Mapping[str, LabelledData], setting: SLOptions) -> Lab
             # Numbers among text become text, so that 3 and "3" are one class.
             np.concatenate([part.y for part in side]),
             np.array(list(domains))[owners],
+            joined_names(side),
         )
 
     used = {option for each in data for option in each.options_used}

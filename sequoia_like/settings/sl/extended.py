@@ -15,7 +15,7 @@ from sequoia_like.core.plain import to_plain
 from sequoia_like.core.seeding import derive_seed, numpy_generator
 from sequoia_like.settings.history import History, setting_of
 from sequoia_like.settings.sl import splits
-from sequoia_like.settings.sl.data import Part, checksum_of
+from sequoia_like.settings.sl.data import Part, checksum_of, joined_names
 from sequoia_like.settings.sl.datasets import dataset_path, load_dataset
 from sequoia_like.settings.sl.domains import JoinedInputs
 from sequoia_like.settings.sl.old_tests import (
@@ -80,12 +80,12 @@ class ExtendedSamples(SampleSource):
         self._preparation = known = self._with_classes_of(data.train, data.test, known)
         self.labels = known.labels
         train, test = (
-            Part(in_format(data, part, known), self._answers(part))
+            Part(in_format(data, part, known), self._answers(part), names=part.names)
             for part in (data.train, data.test)
         )
         self._own_inputs = [train.x, test.x]
         self._hold_out(train)
-        own = TestSet(test.x, test.y, {task: np.arange(len(test.y))})
+        own = TestSet(test.x, test.y, {task: np.arange(len(test.y))}, test.names)
         tests = [*self._old_test_sets(config), own]
         found = {task: total for each in tests for task, total in each.checksums().items()}
         self._checksums = [
@@ -175,6 +175,8 @@ class ExtendedSamples(SampleSource):
         places = np.stack([np.repeat(np.arange(len(tests)), counts), rows], 1)
         test = JoinedInputs([each.x for each in tests], [own] * len(tests), own, places)
         y = {"train": train.y, "test": np.concatenate([each.y for each in tests])}
+        self._assumptions, self._classes = self._setting.assumptions, y["test"]
+        self._names = joined_names(tests)
         if isinstance(self.action_space, Discrete):
             y = {name: classes % self.action_space.n for name, classes in y.items()}
         self._y = {name: torch.from_numpy(answers) for name, answers in y.items()}

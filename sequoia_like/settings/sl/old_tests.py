@@ -63,6 +63,7 @@ class TestSet:
     y: np.ndarray
     # For each task that it serves, its rows.
     rows: dict[int, np.ndarray]
+    names: np.ndarray | None
 
     def checksums(self) -> dict[int, int]:
         of_rows = row_checksums(self.x, self.y)
@@ -121,5 +122,5 @@ def find_test_sets(
             for task in found:
                 del wanted[task]
             if found:
-                yield TestSet(x, y, found)
+                yield TestSet(x, y, found, part.names)
                 return

@@ -1,5 +1,6 @@
 """The tasks of a supervised run."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,7 +17,7 @@ from sequoia_like.core.plain import to_plain
 from sequoia_like.core.seeding import derive_seed, numpy_generator
 from sequoia_like.core.text import text_space
 from sequoia_like.settings.sl import splits
-from sequoia_like.settings.sl.batches import Batches
+from sequoia_like.settings.sl.batches import Batches, Labelled
 from sequoia_like.settings.sl.data import LabelledData, checksum_of, row_checksums
 from sequoia_like.settings.sl.datasets import dataset_path, load_dataset
 from sequoia_like.settings.sl.division import Division
@@ -83,6 +84,8 @@ class SupervisedSource(SampleSource):
             self._set_up_inputs()
         self._set_evaluation_batch_size(config)
         self._is_shared = division.is_shared(self._scored_part)
+        self._assumptions, self._classes = setting.assumptions, division.classes[self._scored_part]
+        self._names = self._parts[self._scored_part].names
         has_shift = division.shift in INPUT_SHIFTS
         self._preparation = Preparation(
             SampleFormat.of(replace(data, train=self._parts["train"], test=None)),
@@ -235,6 +238,13 @@ class SupervisedSource(SampleSource):
         if step is None and row < len(boundaries):
             step = boundaries[row] // self.batch_size
         return picks if step is None else picks[: step * self.batch_size]
+
+    def sample_of(self, task: int, size: int, for_training: bool) -> Iterator[Labelled]:
+        part, picks = self._scored_part, self._scored[task]
+        if for_training:
+            part, picks = "train", self._train[task]
+            picks = numpy_generator(self._seed, "probes", task).permutation(picks)
+        return self._fetch(part, picks[:size], self._eval_batch_size)
 
     def _validation_picks(self, fit: int) -> Picks:
         return self._of_visit(self._valid, self.visits[fit])

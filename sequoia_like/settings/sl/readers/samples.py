@@ -279,6 +279,12 @@ def _without_broken(datasets: Sequence[Any], may_skip: bool) -> list[Any]:
     return list(map(_Without, datasets, faults))
 
 
+def _named(part: Part, dataset: Any) -> Part:
+    if _is_folder(dataset):
+        return replace(part, names=np.array(dataset.paths, object))
+    return replace(part, names=np.array(dataset._kept)) if isinstance(dataset, _Without) else part
+
+
 def _load(datasets: Sequence[Any], setting: SLOptions) -> LabelledData:
     images = _image_format(datasets[0], setting.image_size)
     readers = [_Batches(dataset, images) for dataset in datasets]
@@ -296,6 +302,7 @@ def _load(datasets: Sequence[Any], setting: SLOptions) -> LabelledData:
         ),
         strict=True,
     )
+    train, *test = map(_named, (train, *test), datasets)
     return LabelledData(
         train,
         test[0] if test else None,

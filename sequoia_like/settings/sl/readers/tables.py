@@ -141,7 +141,8 @@ def load_tables(
         x, features = _encoded(columns, roles, setting, path)
     else:
         x, features = _texts(columns, setting), None
-    whole, count = Part(x, y, tasks), len(files[0].row_numbers)
+    rows = np.concatenate([file.row_numbers for file in files])
+    whole, count = Part(x, y, tasks, rows), len(files[0].row_numbers)
     train, test = (whole[:count], whole[count:]) if len(files) > 1 else (whole, None)
     is_text = any(file.path.suffix.lower() != ".parquet" for file in files)
     used = (*TABLE_OPTIONS, "encoding") if is_text else TABLE_OPTIONS

@@ -1,0 +1,110 @@
+"""What a reader must know of how a table's runs were made, in sentences and as a list."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from sequoia_like.core.results.results import Results
+from sequoia_like.experiments.flags import shown_value
+from sequoia_like.experiments.report.budgets import budgets_of, listed, unequal_budgets
+from sequoia_like.experiments.report.gathering import Contender, method_options, problem_options
+
+_SHARED = {
+    "max_epochs": "{:,} epoch{s} a task",
+    "first_task_epochs": "{:,} epoch{s} in the first task",
+    "max_steps": "at most {:,} update{s} a task",
+    "batch_size": "batches of {:,}",
+    "encoder": "the encoder {}",
+    "buffer_size": "a memory of {:,} sample{s}",
+    "rows_per_class": "a memory of {:,} sample{s} a class",
+}
+_MOST_NAMED = 12
+# They say where the data lies and how it is read, and change no score.
+_NOT_LISTED = ("num_workers", "memory_limit_gb", "feature_cache", "diagnostics_every")
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def _tasks(run: Results) -> str:
+    text = _counted(len(run.initial_scores), "task")
+    sizes = [len(task["classes"]) for task in run.tasks if "classes" in task]
+    # Where the tasks have a class in common, their sizes say little.
+    if sizes and sum(sizes) == len(run.labels or ()):
+        runs = [(size, len(list(same))) for size, same in groupby(sizes)]
+        many = ", ".join(f"{count} of {size}" for size, count in runs)
+        text += f" of {sizes[0]} classes" if len(runs) == 1 else f" ({many} classes)"
+    if None in run.row_tasks:
+        return f"{text}, mixed"
+    return text + (f" in {len(run.row_tasks)} visits" * (len(run.row_tasks) > len(run.first_rows)))
+
+
+def _data(run: Results) -> str:
+    if "train_steps_per_task" in run.config:
+        steps, episodes = (run.config[f"{n}_per_task"] for n in ("train_steps", "test_episodes"))
+        return f", with {steps:,} training steps and {_counted(episodes, 'test episode')} a task"
+    train, scored = (sum(t.get(f"{n}_samples", 0) for t in run.tasks) for n in ("train", "scored"))
+    return f", with {train:,} training and {scored:,} {run.evaluated_on} samples" * bool(train)
+
+
+def protocol_of(contenders: Sequence[Contender]) -> str:
+    """The problem, and the budgets in which the rows agree."""
+    run, unequal, parts = contenders[0].runs[0].results, unequal_budgets(contenders), []
+    for name, rows in budgets_of(contenders).items():
+        value = next(iter(rows.values()))
+        if name in _SHARED and name not in unequal and value is not None:
+            whose = "" if len(rows) == len(contenders) else f" ({listed(list(rows))})"
+            parts.append(_SHARED[name].format(value, s="s" * (value != 1)) + whose)
+    training = f" Training has {listed(parts, len(parts))}." if parts else ""
+    return f"The setting {run.setting} has {_tasks(run)}{_data(run)}.{training}"
+
+
+def trials_of(contender: Contender) -> int | None:
+    return max(run.results.config.get("tuning_trials") or 0 for run in contender.runs) or None
+
+
+def tuning_of(contenders: Sequence[Contender]) -> str:
+    by_trials: dict[int | None, list[str]] = {}
+    for each in contenders:
+        by_trials.setdefault(trials_of(each), []).append(each.name)
+    others = by_trials.pop(None, [])
+    if not by_trials:
+        return "No tuning is recorded for any row."
+    parts = [
+        f"{listed(names, _MOST_NAMED)} with {_counted(trials or 0, 'trial')}"
+        for trials, names in by_trials.items()
+    ]
+    rest = f" No tuning is recorded for {listed(others, _MOST_NAMED)}." if others else ""
+    return f"These were tuned: {'; '.join(parts)}.{rest}"
+
+
+def option_text(name: str, value: Any) -> str:
+    """Without the folders of a data set's path, which would give away an anonymous author."""
+    if name in ("dataset", "domains", "extends") and isinstance(value, str | list):
+        paths = [value] if isinstance(value, str) else value
+        value = [Path(each).name if Path(str(each)).is_absolute() else each for each in paths]
+    return f"{value:.6g}" if isinstance(value, float) else shown_value(value)
+
+
+def _in_words(options: Mapping[str, Any]) -> str:
+    are_set = {name: value for name, value in options.items() if value not in (None, [], {})}
+    kept = (name for name in are_set if name not in _NOT_LISTED)
+    return ", ".join(f"{name} = {option_text(name, are_set[name])}" for name in kept)
+
+
+def hyperparameters(contenders: Sequence[Contender]) -> list[tuple[str, str]]:
+    """The options of the problem, those that rows agree on, and then the rest of each row's."""
+    own = [method_options(each.runs[0]) for each in contenders]
+    by_name = {name: [each[name] for each in own if name in each] for one in own for name in one}
+    shared = {name: v[0] for name, v in by_name.items() if len(v) > 1 and v.count(v[0]) == len(v)}
+    entries = [("The problem", _in_words(problem_options(contenders[0].runs[0])))]
+    entries += [("All methods that have these options", _in_words(shared))]
+    for contender, options in zip(contenders, own, strict=True):
+        seeds = {"seeds": [run.results.seed for run in contender.runs]}
+        rest = {name: value for name, value in options.items() if name not in shared}
+        entries += [
+            (contender.name, _in_words(rest | seeds | {"tuning_trials": trials_of(contender)}))
+        ]
+    return [(title, text) for title, text in entries if text]

@@ -1,0 +1,1 @@
+"""Measurements of a method that training cannot notice."""
