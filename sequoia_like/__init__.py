@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sequoia_like.core.config import Config as Config
     from sequoia_like.core.distributions import Categorical as Categorical
     from sequoia_like.core.distributions import Distribution as Distribution
+    from sequoia_like.core.distributions import MultiCategorical as MultiCategorical
     from sequoia_like.core.distributions import Normal as Normal
     from sequoia_like.core.distributions import Prediction as Prediction
     from sequoia_like.core.distributions import Readouts as Readouts
@@ -55,7 +56,14 @@ __all__, __getattr__ = lazy_exports(
         "core.assumptions": ["Assumptions", "Needs"],
         "core.batch": ["Actions", "Batch", "ForwardPass", "Observations", "Rewards"],
         "core.config": ["Config"],
-        "core.distributions": ["Categorical", "Distribution", "Normal", "Prediction", "Readouts"],
+        "core.distributions": [
+            "Categorical",
+            "Distribution",
+            "MultiCategorical",
+            "Normal",
+            "Prediction",
+            "Readouts",
+        ],
         "core.environment": ["Environment"],
         "core.errors": [
             "BudgetExhausted",

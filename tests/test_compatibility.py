@@ -79,7 +79,8 @@ def test_a_stored_study_and_sweep_open_and_resume(unpacked, monkeypatch, capsys)
     best = make_experiment(config="sweep/best.yaml").run()
     assert main(["resume", "study"]) == main(["resume", "sweep"]) == 0
     assert len(Report.load("study").results) == 4
-    assert make_experiment(config="sweep/best.yaml").run().config == best.config
+    again = make_experiment(config="sweep/best.yaml").run()
+    assert again.config == best.config | {"tuning_trials": 2}
 
 
 @pytest.mark.mostly_slow

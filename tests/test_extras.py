@@ -12,6 +12,8 @@ from sequoia_like.core.errors import EXTRAS
 RL, SL = "--setting incremental_rl", "--setting incremental_sl"
 NEEDING = {
     "continuum": f"{SL} --dataset continuum/MNIST",
+    "atari": f"{RL} --dataset atari/Pong",
+    "minatar": "--preset minatar_sequence",
     "minigrid": "--preset minigrid_rooms",
     "mujoco": f"{RL} --dataset Hopper-v5",
     "pixels": f"{RL} --pixels",

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
@@ -128,6 +128,8 @@ class Observations(Batch):
     task_labels: Tensor | None = None
     # In RL, marks the first observation of each episode.
     done: Tensor | None = None
+    # In RL, marks the discrete actions that may be taken, if some may not.
+    action_mask: Tensor | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +150,7 @@ class Rewards(Batch):
     success: Tensor | None = None
     # The true successor, even where the lane has since been reset.
     next_x: Any = None
+    next_action_mask: Tensor | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,7 @@ REPORTING = ("headline", "compare_with")
 # Nor do these tell two experiments apart, so a run can be resumed with other values.
 INCIDENTAL = (
     *(*REPORTING, "tuning_trials", "eval_batch_size", "profile"),
-    *("keep_checkpoints", "old_datasets"),
+    *("keep_checkpoints", "old_datasets", "env_workers"),
 )
 
 

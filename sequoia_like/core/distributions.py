@@ -63,6 +63,12 @@ class Categorical(Distribution):
         scores = self.logits.float().numpy(force=True) - np.log(noise.numpy())
         return torch.as_tensor(scores.argmax(-1))
 
+    def sample_uniformly(self, generator: torch.Generator | None = None) -> Tensor:
+        """Among the active outputs, on the CPU."""
+        if (active := self.active_outputs()).all():
+            return torch.randint(active.shape[1], (len(active),), generator=generator)
+        return torch.multinomial(active.float().cpu(), 1, generator=generator)[:, 0]
+
     def log_prob(self, actions: Tensor) -> Tensor:
         return self.logits.log_softmax(-1).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
 
@@ -97,6 +103,42 @@ class Categorical(Distribution):
 
     def active_factors(self) -> list[int]:
         return self.active_outputs()[:, 1:].any(0).nonzero()[:, 0].tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class MultiCategorical(Distribution):
+    """Several independent choices. `logits` is [rows, choices, options], padded with `MASKED`."""
+
+    logits: Tensor
+
+    @property
+    def _each(self) -> Categorical:
+        return Categorical(self.logits)
+
+    def mode(self) -> Tensor:
+        return self._each.mode()
+
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        return self._each.sample(generator)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self._each.log_prob(actions).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return self._each.entropy().sum(-1)
+
+    def kl(self, other: Self) -> Tensor:
+        return self._each.kl(other._each).sum(-1)
+
+    def outputs(self) -> Tensor:
+        return self._each.outputs().flatten(1)
+
+    def active_outputs(self) -> Tensor:
+        return self._each.active_outputs().flatten(1)
+
+    def fisher_factors(self) -> Tensor:
+        factors = Categorical(self.logits.flatten(0, 1)).fisher_factors()
+        return factors.reshape(len(self.logits), -1)
 
 
 @dataclass(frozen=True, eq=False)

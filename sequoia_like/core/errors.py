@@ -8,6 +8,8 @@ from collections.abc import Iterable
 # The extra that installs each optional module.
 EXTRAS = {
     **{name: name for name in ("continuum", "minigrid", "mujoco", "ray", "tensorboard")},
+    "ale_py": "atari",
+    "minatar": "minatar",
     "optuna": "sweep",
     "pygame": "pixels",
     "stable_baselines3": "sb3",

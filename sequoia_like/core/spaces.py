@@ -31,7 +31,9 @@ def space_to_dict(space: Space[Any]) -> dict[str, Any]:
         return {"low": space.low, "high": space.high}
     if isinstance(space, Discrete):
         return {"n": space.n}
-    return {"nvec": space.nvec} if isinstance(space, MultiDiscrete) else {"bits": space.shape}
+    if isinstance(space, MultiDiscrete):
+        return {"nvec": space.nvec, "start": space.start}
+    return {"bits": space.shape}
 
 
 def space_from_dict(stored: dict[str, Any]) -> Space[Any]:
@@ -42,6 +44,13 @@ def space_from_dict(stored: dict[str, Any]) -> Space[Any]:
     if "n" in stored:
         return Discrete(**stored)
     return MultiDiscrete(**stored) if "nvec" in stored else MultiBinary(stored["bits"])
+
+
+def options_of_choices(space: MultiDiscrete | MultiBinary) -> np.ndarray:
+    """For each part of an action, the number of its values."""
+    return (
+        space.nvec.flatten() if isinstance(space, MultiDiscrete) else np.full(flat_size(space), 2)
+    )
 
 
 def zeros_in(space: Space[Any], rows: int) -> Any:

@@ -12,7 +12,7 @@ from sequoia_like.methods.factory import Recipe
 from sequoia_like.settings import Setting
 
 # The setting's options that say how its data is served. Methods may differ in them.
-SERVING = ("batch_size", "num_envs", "num_workers", "memory_limit_gb")
+SERVING = ("batch_size", "num_envs", "env_workers", "num_workers", "memory_limit_gb")
 
 
 @dataclass(frozen=True)

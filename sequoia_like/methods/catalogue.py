@@ -26,7 +26,7 @@ _TRANSFORMER_TASKS = Needs("sl", boundaries=True, transformer=True)
 # Release 0.1.0 left these names free, so a user's class may still take one.
 ADDED_LATER = frozenset(
     {"bic", "wa", "lucir", "der_expand", "foster", "scr", "dgr", "simplecil", "aper", "fecam"}
-    | {"lora", "olora", "inflora", "l2p", "dualprompt", "coda_prompt", "slca"}
+    | {"lora", "olora", "inflora", "l2p", "dualprompt", "coda_prompt", "slca", "pqn"}
 )
 
 METHODS = {
@@ -59,6 +59,11 @@ METHODS = {
         _RL,
     ),
     "dqn": BuiltIn("agents.dqn:DQN", "Double deep Q-learning, for discrete actions.", _RL),
+    "pqn": BuiltIn(
+        "agents.pqn:PQN",
+        "Parallelised Q-learning with Q(lambda) returns, without replay or a target network.",
+        _RL,
+    ),
     "ddpg": BuiltIn(
         "agents.td3:DDPG", "Deep deterministic policy gradient, for continuous actions.", _RL
     ),

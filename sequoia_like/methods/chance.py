@@ -34,6 +34,8 @@ class RandomMethod(Method, Stateful):
         rows = observations.batch_size
         if self._allowed is not None:
             return Actions(torch.multinomial(self._allowed[observations.task_labels], 1)[:, 0])
+        if observations.action_mask is not None:
+            return Actions(torch.multinomial(observations.action_mask.float(), 1)[:, 0])
         if isinstance(action_space, Discrete):
             return Actions(torch.randint(int(action_space.n), (rows,)))
         return Actions(torch.from_numpy(np.stack([action_space.sample() for _ in range(rows)])))

@@ -22,6 +22,8 @@ MANIFEST = "run.json"
 CONFIG = "config.yaml"
 METRICS = "metrics.csv"
 CHECKPOINTS = "checkpoints"
+# What several checkpoints share.
+PARTS = "checkpoint_parts"
 IMAGES = "images"
 # What a study or a sweep says of a run of its own.
 CELL = "cell.json"
@@ -90,6 +92,7 @@ def claimed(directory: Path, resume: bool) -> Iterator[None]:
         _refuse_to_overwrite(directory, resume)
         remove_partial_files(directory)
         remove_partial_files(directory / CHECKPOINTS)
+        remove_partial_files(directory / PARTS)
         yield
 
 

@@ -21,9 +21,10 @@ from sequoia_like.settings.source import LaneStream, Repeatable, Stream, TaskSou
 
 
 def shown(observations: Observations, with_task_labels: bool) -> Observations:
-    return (
-        observations if with_task_labels else Observations(observations.x, None, observations.done)
-    )
+    if with_task_labels:
+        return observations
+    own = observations
+    return Observations(own.x, None, own.done, action_mask=own.action_mask)
 
 
 def private_copy(space: Space[Any], seed: int) -> Space[Any]:

@@ -1,6 +1,7 @@
 """Evaluating a method in a way that training cannot notice."""
 
 import copy
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +25,9 @@ from sequoia_like.settings.source import Answers, Evaluation, Moment, Predictor,
 
 
 class Evaluator:
+    # Of the latest evaluation.
+    probe_seconds = 0.0
+
     def __init__(
         self,
         source: TaskSource,
@@ -115,7 +119,10 @@ class Evaluator:
         """The scores, of all tasks or of those begun by `until`, and the probes' values."""
         with self._evaluating():
             scores = self._scores(self._predictor(is_probed=True), subset, until)
-            return scores, self._probes.measure(ended_row)
+            began = time.perf_counter()
+            values = self._probes.measure(ended_row)
+            self.probe_seconds = time.perf_counter() - began
+            return scores, values
 
     def watches_gap(self, row: int, steps: int) -> bool:
         """Whether `stability_gap` wants a measurement, this many steps into a row."""

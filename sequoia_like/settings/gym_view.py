@@ -17,6 +17,10 @@ def _sample(x: Any) -> Any:
     return map_tensors(lambda tensor: tensor[0].numpy(), x)
 
 
+def _mask_info(masks: Any) -> dict[str, Any]:
+    return {} if masks is None else {"action_mask": masks[0].numpy().astype(np.int8)}
+
+
 class GymnasiumView(gym.Env[Any, Any]):
     """`reset` always starts a new episode, in the task that the schedule has reached."""
 
@@ -36,7 +40,8 @@ class GymnasiumView(gym.Env[Any, Any]):
         super().reset(seed=seed)
         gate = self._gate()
         gate.lanes.restart(self._lane.start, int(self.np_random.integers(2**62)))
-        return self._begin(gate.observe(self._lane)), dict(self._label)
+        observations = gate.observe(self._lane)
+        return self._begin(observations), self._label | _mask_info(observations.action_mask)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         gate = self._gate()
@@ -47,5 +52,9 @@ class GymnasiumView(gym.Env[Any, Any]):
         rewards = gate.step(self._lane, np.asarray(action)[None])
         terminated, truncated = bool(rewards.terminated), bool(rewards.truncated)
         self._is_over = terminated or truncated
-        info = self._label | {"is_success": bool(rewards.success)}
+        info = (
+            self._label
+            | {"is_success": bool(rewards.success)}
+            | _mask_info(rewards.next_action_mask)
+        )
         return _sample(rewards.next_x), float(rewards.y), terminated, truncated, info

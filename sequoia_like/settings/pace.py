@@ -28,9 +28,14 @@ class Pace:
         self._stream = fit, stream
 
     def _share_of(self, stream: Stream) -> float:
-        epochs = getattr(self._method.hparams, "max_epochs", None)
-        passes = max(epochs if isinstance(epochs, int) else 1, stream.passes)
-        return min(1, stream.steps / max(1, stream.budget or passes * len(stream)))
+        def option(name: str) -> int:
+            value = getattr(self._method.hparams, name, None)
+            return value if isinstance(value, int) else 0
+
+        by_epochs = option("max_epochs") * len(stream)
+        by_updates = option("max_steps") // (option("updates_per_batch") or 1)
+        steps = min(filter(None, (by_epochs, by_updates)), default=stream.passes * len(stream))
+        return min(1, stream.steps / max(1, stream.budget or steps))
 
     def _latest_score(self) -> float | None:
         board = self._board

@@ -319,6 +319,8 @@ class Run:
             Moment(row, step if is_curve_point else None) if self._skips_tasks else None,
             None if is_curve_point or row < 0 else row,
         )
+        # The probes' time is not the method's.
+        self._clock += self.evaluator.probe_seconds
         self._count_time("eval")
         scores, prefix = scores_of(evaluation.by_task), "curve" if is_curve_point else "eval"
         values = {f"{prefix}/task_{task}": score for task, score in enumerate(scores)}
@@ -338,7 +340,7 @@ class Run:
         if self.evaluator.watches_gap(row, steps):
             self._count_time("train")
             self._log(step, {}, self.evaluator.measure_gap(row, steps))
-            self._count_time("eval")
+            self._clock = time.perf_counter()
 
     def _evaluate_what_is_due(self, stream: Stream, rows_due: int) -> None:
         board, every = self.board, self.config.eval_every
@@ -381,5 +383,5 @@ class Run:
             versions=versions(),
             resumed_at=self.snapshots.resumed_at,
             confusion_file=self.board.confusion_file(getattr(self.source.action_space, "n", 0)),
-            **self.board.result_fields(),
+            **self.board.result_fields(self.source.objective_name),
         )

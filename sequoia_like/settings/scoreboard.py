@@ -157,11 +157,11 @@ class Scoreboard(Stateful):
         cells = list(self.confusions.values())
         return Confusions(np.concatenate(cells), outputs).to_bytes() if cells else b""
 
-    def result_fields(self) -> dict[str, Any]:
+    def result_fields(self, objective_name: str | None = None) -> dict[str, Any]:
         online, latest = np.nan if self.online is None else self.online.objective, self.latest
         assert latest is not None
         return {
-            "objective_name": latest.name,
+            "objective_name": objective_name or latest.name,
             "lower_is_better": latest.lower_is_better,
             "transfer_matrix": self.rows,
             "initial_scores": self.initial,

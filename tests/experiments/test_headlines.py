@@ -35,7 +35,9 @@ def two_methods(headline=None, **fields):
 
 
 def test_the_headline_ranks_and_the_objective_stays_what_it_is(tmp_path):
-    report = store(tmp_path, *two_methods("pooled_average"))
+    runs = two_methods("pooled_average")
+    runs[0].seconds = {"train": 3.0}
+    report = store(tmp_path, *runs)
     first, even = report.to_dataframe().itertuples()
     assert (first.method, first.headline, first.objective) == ("first", "pooled_average", 0.5)
     assert (first.pooled_average, even.difference) == pytest.approx((0.85, -0.05))

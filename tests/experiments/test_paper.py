@@ -9,6 +9,7 @@ from scipy import stats
 from sequoia_like import UserError
 from sequoia_like.core.results.transfer import CurvePoint
 from sequoia_like.experiments import Report, run_study, run_sweep
+from sequoia_like.experiments.records import write_record
 from sequoia_like.main import main
 from tests.experiments.test_report import AWKWARD, Page, made, seeds, store
 from tests.support.data import blobs
@@ -49,6 +50,35 @@ def test_a_papers_table_by_hand(two_problems):
     assert row == r"a & 123k & 85.0 & 200.0 \\"
     low, high = stats.ttest_1samp([80, 90, 85], 0).confidence_interval()
     assert f"[{low:.1f}, {high:.1f}]" in rows(two_problems, spread="interval")[0]
+
+
+def test_rows_without_seeds_in_common_are_not_tied(tmp_path):
+    report = store(tmp_path, *seeds("a", [0.9, 0.8]), *seeds("b", [0.1, 0.2], first=1))
+    assert "underline{" not in report.to_paper_table()
+    for text in (report.to_paper_table(), report.summary()):
+        assert "in common with the best: b." in text and "cannot be told" not in text
+
+
+def test_a_method_whose_runs_all_failed_is_named(tmp_path):
+    (tmp_path / "problem/a").mkdir(parents=True)
+    store(tmp_path / "problem/a", made("a"))
+    cell = {"name": "b (λ=1)", "problem": "problem", "seed": 0, "failure": "No luck."}
+    write_record(tmp_path / "problem/b/0/cell.json", cell)
+    assert r"Runs of b ($\lambda$=1) failed" in Report.load(tmp_path).to_paper_table()
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ({"shift": "permute"}, "each of which has the same 50 training and 20 test samples"),
+        ({"shared_test_set": True}, "with 100 training samples and one test set for all"),
+        ({"extends": "old", "max_epochs": 4}, "The last task's training has 4 epochs"),
+        ({"buffer_size": 50, "clone": {"buffer_size": 5}}, "a memory of 55 samples"),
+    ],
+)
+def test_the_protocol_of_less_usual_runs(config, said, tmp_path):
+    tasks = [{"train_samples": 50, "scored_samples": 20}] * 2
+    assert said in store(tmp_path, made(config=config, tasks=tasks)).to_markdown()
 
 
 def test_the_flags_choose_and_name(two_problems):
@@ -92,6 +122,11 @@ def test_names_stay_text_in_the_papers_files(tmp_path):
     files = {path.name: path.read_bytes() for path in (tmp_path / "report-figures").iterdir()}
     assert len(files) == 6 and b"/Type3" not in files["incremental_sl-tasks_begun.pdf"]
     assert files["incremental_sl-transfer_matrices.png"].startswith(b"\x89PNG")
+    figure.savefig(tmp_path / "report-figures/mine.pdf")
+    Report.load(tmp_path, names={"incremental_sl": "new"}).save()
+    left = {path.stem.partition("-")[0] for path in (tmp_path / "report-figures").iterdir()}
+    assert left == {"new", "mine"}
+    assert b"/Type3" not in (tmp_path / "report-figures/mine.pdf").read_bytes()
 
 
 def test_the_frames(tmp_path):

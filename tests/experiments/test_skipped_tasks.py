@@ -11,6 +11,7 @@ from sequoia_like import Results, UserError
 from sequoia_like.experiments import Report, make_experiment, resume, run_study
 from sequoia_like.experiments.presets import load_preset, preset_names
 from sequoia_like.experiments.report import charts
+from sequoia_like.experiments.report.heat_maps import heat_maps
 from sequoia_like.experiments.report.published import published_beside
 from sequoia_like.experiments.studies.dry_run import DryRunner
 from tests.experiments.test_presets import recorded
@@ -105,13 +106,13 @@ def test_a_report_pools_both_kinds_and_shows_only_what_every_seed_has(tmp_path):
     assert table.seeds.tolist() == [4, 4] and table.forgetting.tolist() == [40, 40]
     assert table.forward_transfer["whole"] == 20 and np.isnan(table.forward_transfer["mixed"])
     [ranking] = report._rankings
-    of_begun, of_all = charts.curve_charts(ranking)
-    points = {line["name"]: len(line["line"].split()) for line in of_begun["lines"]}
-    assert points == {"mixed": 2, "whole": 3}
-    assert [line["name"] for line in of_all["lines"]] == ["whole"]
-    maps, scale = charts.heat_maps(ranking)
-    cells = {each["name"]: each["rows"][0, "after task 0"][1][0] for each in maps}
-    assert cells == {"mixed": "", "whole": "30"} and scale == (30, 100)
+    palette = report._palettes[ranking]
+    of_begun, of_all = charts.line_charts(ranking, palette)["scores"]
+    assert {line.name: len(line.places) for line in of_begun.lines} == {"mixed": 2, "whole": 2}
+    assert [(line.name, len(line.places)) for line in of_all.lines] == [("whole", 3)]
+    [maps] = heat_maps(ranking, palette)
+    cells = {each.name: str(each.values[0, 1]) for each in maps.panels}
+    assert cells == {"mixed": "nan", "whole": "30.0"} and maps.scale == (30, 100)
     assert "nan" not in report.to_html().replace("dominant", "")
     with pytest.raises(UserError, match="forward_transfer is undefined for mixed"):
         Report.load(tmp_path, headline="forward_transfer")

@@ -140,19 +140,19 @@ def tokens():
 
 
 class Indexing(nn.Module):
-    def __init__(self):
+    def __init__(self, *shape):
         super().__init__()
-        self.table = nn.Parameter(torch.randn(200, 8))
+        self.table = nn.Parameter(torch.randn(shape))
 
     def forward(self, ids):
         return F.embedding(ids, self.table).sum(1)
 
 
 @pytest.mark.parametrize("name", ["baseline", "er+ewc"])
-@pytest.mark.parametrize("encoder", [nn.Embedding(200, 8), nn.EmbeddingBag(200, 8), Indexing()])
+@pytest.mark.parametrize("encoder", [nn.Embedding, nn.EmbeddingBag, Indexing])
 def test_integer_ids_are_learned(encoder, name):
     setting = IncrementalSLSetting(dataset=tokens(), nb_tasks=2)
-    method = trained(setting, name, encoder=encoder, learning_rate=0.05)
+    method = trained(setting, name, encoder=encoder(200, 8), learning_rate=0.05)
     assert method.results.transfer_matrix[0, 0] == 1
 
 

@@ -42,6 +42,7 @@ def test_a_run_directory_repeats_from_elsewhere_and_loads_without_its_data(tmp_p
         for path in [path.relative_to(tmp_path)]
     }
     assert files - {".lock"} == {
+        "confusion.npz",
         "run.json",
         "config.yaml",
         "metrics.csv",

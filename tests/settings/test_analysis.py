@@ -137,6 +137,8 @@ def test_stored_bytes_count_what_a_strategy_keeps():
 
     plain, replay = costs("baseline"), costs("er", er={"buffer_size": 10})
     assert plain["stored_bytes"] == 0 < replay["stored_bytes"] == replay["buffer_bytes"]
+    agent = tiny("incremental_rl").apply(make_method("dqn", hidden=[4])).statistics
+    assert agent["stored_bytes"] == agent["buffer_bytes"] + 4 * agent["parameters"]
     # An importance and an anchor for each weight.
     assert costs("ewc")["stored_bytes"] == 2 * 4 * plain["parameters"]
 
@@ -202,7 +204,7 @@ def test_the_stability_gap_by_hand():
             self.task = task_id
 
     probes = lettered().apply(Dipping(list(range(6))), Config(probes=["stability_gap"])).probes
-    assert [each["earlier_tasks"] for each in probes[:3]] == [0.5, 0, 0.5]
+    assert [each["earlier_tasks_change"] for each in probes[:3]] == [-0.5, -1, -0.5]
     gaps = [(p["stability_gap"], p["stability_recovery"]) for p in probes if "stability_gap" in p]
     assert gaps == [(1, 0.5), (0, 0)]
 
@@ -219,6 +221,11 @@ def test_a_probe_with_labels_that_gives_an_array_at_task_ends(tmp_path):
         {"step": step, "counts": [5] * 6} for step in results.row_steps
     ]
     assert pd.read_csv(tmp_path / "metrics.csv")["probe/counts"].dropna().tolist() == [5] * 3
+
+
+def test_a_probes_one_entry_is_a_number():
+    config = Config(probes=[lambda method: {"one": torch.tensor([0.5])}])
+    assert lettered().apply(Scripted([0] * 6), config).probes[0]["one"] == 0.5
 
 
 def test_labels_do_not_reach_the_method():

@@ -6,6 +6,7 @@ SMALL = {
     "trpo": {"rollout_length": 8, "critic_epochs": 1, "cg_steps": 3},
     "a3c": {},
     "acer": {"rollout_length": 4, "replay_ratio": 1},
+    "pqn": {"rollout_length": 8, "minibatch_size": 16, "epochs": 1},
     "dqn": _BUFFERED | {"target_update_every": 5},
     "ddpg": _BUFFERED,
     "td3": _BUFFERED,

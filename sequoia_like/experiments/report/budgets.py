@@ -14,9 +14,9 @@ _MOST_NAMED = 3
 
 
 def _budgets(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that have an effect. The buffers of its strategies count together."""
+    """Those that have an effect. An agent's buffer and its strategies' count together."""
     budgets = {name: config[name] for name in _OF_THE_LEARNER if name in config}
-    sections = [section for section in config.values() if isinstance(section, Mapping)]
+    sections = [config, *(section for section in config.values() if isinstance(section, Mapping))]
     for name in _OF_MEMORY:
         sizes = [size for section in sections if isinstance(size := section.get(name), int)]
         budgets |= {name: sum(sizes)} if sizes else {}

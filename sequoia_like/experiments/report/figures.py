@@ -32,6 +32,7 @@ _STYLE: Any = {
     # Many publishers refuse the default, Type 3.
     "pdf.fonttype": 42,
 }
+_MAKER = "sequoia-like report"
 # They tell the lines apart in grey print.
 _MARKERS = "os^vDPX*<>"
 # In inches.
@@ -39,6 +40,14 @@ _WIDTH, _PLOT, _LINE, _PANEL = 3.4, 1.8, 0.15, 1.25
 _LETTERS_IN_A_LINE = 52
 _MOST_MARKED = 25
 _MOST_ACROSS, _MOST_LABELLED = 4, 10
+
+
+class _StyledFigure(Figure):
+    """Matplotlib reads the kind of font only when a figure is saved."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with rc_context(_STYLE):
+            super().savefig(*arguments, **options)
 
 
 def _with_legend(title: str, names: Sequence[str]) -> tuple[Figure, Axes, Any]:
@@ -49,7 +58,7 @@ def _with_legend(title: str, names: Sequence[str]) -> tuple[Figure, Axes, Any]:
     lines = -(-sum(text.count("\n") + 1 for text in wrapped) // across)
     title = textwrap.fill(title, _LETTERS_IN_A_LINE)
     below, above = 0.48 + lines * _LINE * 1.1, 0.12 + _LINE * (title.count("\n") + 1)
-    figure = Figure(figsize=(_WIDTH, height := below + _PLOT + above))
+    figure = _StyledFigure(figsize=(_WIDTH, height := below + _PLOT + above))
     axes = figure.add_axes((0.17, below / height, 0.79, _PLOT / height))
     figure.text(0.5, 1 - 0.05 / height, title, ha="center", va="top")
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -126,7 +135,7 @@ def _of_maps(maps: HeatMaps, title: str, palette: Palette) -> Figure:
     down, gap = -(-len(panels) // across), (0.12, 0.34) if are_alike else (left, below + 0.2)
     width = left + across * (_PANEL + gap[0]) + 0.6
     height = below + down * (_PANEL + gap[1]) + 0.2
-    figure = Figure(figsize=(width, height))
+    figure = _StyledFigure(figsize=(width, height))
     low, high = sorted(maps.scale)
     colours = {"cmap": "viridis" if maps.scale[0] <= maps.scale[1] else "viridis_r"}
     colours |= {"norm": Normalize(low, high), "aspect": "auto", "interpolation": "none"}  # type: ignore[dict-item]
@@ -135,7 +144,11 @@ def _of_maps(maps: HeatMaps, title: str, palette: Palette) -> Figure:
         y = below + (down - 1 - number // across) * (_PANEL + gap[1])
         axes = figure.add_axes((x / width, y / height, _PANEL / width, _PANEL / height))
         image = axes.imshow(panel.values, **colours)  # type: ignore[arg-type]
-        axes.set_title(textwrap.fill(panel.name, 24, max_lines=2, placeholder="…"), size=7, y=1)
+        axes.set_title(
+            textwrap.fill(f"{panel.name} {panel.seeds}", 24, max_lines=2, placeholder="…"),
+            size=7,
+            y=1,
+        )
         is_lowest, is_first = number + across >= len(panels), number % across == 0
         places, texts = _ticks(panel.columns, is_lowest or not are_alike)
         axes.set_xticks(places, texts, size=6, rotation=90 * any(len(t) > 2 for t in texts))
@@ -143,7 +156,7 @@ def _of_maps(maps: HeatMaps, title: str, palette: Palette) -> Figure:
     bar = figure.add_axes(((width - 0.58) / width, below / height, 0.1 / width, _PANEL / height))
     figure.colorbar(image, bar)
     figure.text(0.5, 1 - 0.05 / height, title, ha="center", va="top")
-    figure.text(0.5, 0.04 / height, maps.x_label, ha="center", va="bottom")
+    figure.text(0.5, 0.04 / height, maps.x_label + maps.blocks, ha="center", va="bottom")
     figure.text(0.04 / width, 0.5, maps.y_label, rotation=90, va="center")
     return figure
 
@@ -177,9 +190,13 @@ def make_figures(palettes: Mapping[Ranking, Palette], percent: bool) -> dict[str
 
 
 def save_figures(figures: Mapping[str, Figure], folder: Path) -> None:
-    with rc_context(_STYLE):
-        for name, figure in figures.items():
-            # Without a date, the same figure gives the same file.
-            for kind, more in (("pdf", {"metadata": {"CreationDate": None}}), ("png", {})):
-                with atomic_write(folder / f"{name}.{kind}") as file:
-                    figure.savefig(file, format=kind, dpi=200, **more)  # type: ignore[arg-type]
+    """It removes those of an earlier report, which would no longer fit the tables."""
+    for path in (*folder.glob("*.pdf"), *folder.glob("*.png")):
+        if path.stem not in figures and _MAKER.encode() in path.read_bytes():
+            path.unlink()
+    # Without a date, the same figure gives the same file.
+    about = {"pdf": {"Creator": _MAKER, "CreationDate": None}, "png": {"Software": _MAKER}}
+    for name, figure in figures.items():
+        for kind, metadata in about.items():
+            with atomic_write(folder / f"{name}.{kind}") as file:
+                figure.savefig(file, format=kind, dpi=200, metadata=metadata)

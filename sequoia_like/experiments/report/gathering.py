@@ -18,7 +18,7 @@ from sequoia_like.core.plain import holds_object
 from sequoia_like.core.results.results import FILE_NAME as RESULTS
 from sequoia_like.core.results.results import Results
 from sequoia_like.experiments.option_table import SERVING
-from sequoia_like.experiments.records import CELL, STUDY, read_record, title_of
+from sequoia_like.experiments.records import CELL, STUDY, SWEEP, read_record, title_of
 from sequoia_like.runs.directory import MANIFEST, read_manifest
 from sequoia_like.settings import SETTINGS, Setting
 
@@ -54,6 +54,8 @@ class Comparison:
     contenders: list[Contender]
     # Its folder, if these are the trials of a sweep.
     sweep: Path | None = None
+    # The methods of its study of which no run has finished.
+    without_runs: list[str] = field(default_factory=list)
 
     @property
     def example(self) -> Results:
@@ -182,11 +184,13 @@ def _by_seed(runs: list[Run]) -> list[Run]:
     return sorted(kept, key=lambda run: run.results.seed)
 
 
-def _contenders(runs: list[Run], missing: Mapping[Path, int]) -> list[Contender]:
+def _contenders(runs: list[Run], missing: Mapping[Path, list[str]]) -> list[Contender]:
     options, groups = zip(*_pooled(runs, lambda run: run.name, _method_options), strict=True)
     names = _told_apart([group[0].name for group in groups], options)
     return [
-        Contender(name, _by_seed(group), sum(missing.get(p, 0) for p in _study_folders(group)))
+        Contender(
+            name, _by_seed(group), sum(len(missing.get(p, ())) for p in _study_folders(group))
+        )
         for name, group in zip(names, groups, strict=True)
     ]
 
@@ -208,6 +212,11 @@ def _study_folders(runs: list[Run]) -> set[Path]:
     return {run.folder.parent for run in runs}
 
 
+def _without_runs(own: list[Run], runs: list[Run], missing: Mapping[Path, list[str]]) -> list[str]:
+    problems, have_runs = {folder.parent for folder in _study_folders(own)}, _study_folders(runs)
+    return [missing[f][0] for f in missing if f.parent in problems and f not in have_runs]
+
+
 def _title(run: Run) -> str:
     dataset = run.results.config.get("dataset")
     data = f" on {Path(dataset).name}" if isinstance(dataset, str) else ""
@@ -222,7 +231,8 @@ def gather(directory: Path) -> Findings:
     if not directory.is_dir():
         raise UserError(f"{directory} is not a folder.")
     findings, runs = Findings(), []
-    missing: dict[Path, int] = {}
+    # By the folder of a study's method, its name for each run that has not finished.
+    missing: dict[Path, list[str]] = {}
     files = [
         path for path in directory.rglob("*.json") if path.name in (RESULTS, MANIFEST, CELL, STUDY)
     ]
@@ -240,7 +250,8 @@ def gather(directory: Path) -> Findings:
                     cell.get("name", results.method),
                     cell.get("problem", results.setting),
                 )
-                sweep = relative.parent.parent if "tunes" in cell else None
+                is_trial = "tunes" in cell or (cell and (folder.parent.parent / SWEEP).exists())
+                sweep = relative.parent.parent if is_trial else None
                 runs.append(Run(relative, results, name, problem, sweep))
                 continue
             except UserError as error:
@@ -248,7 +259,7 @@ def gather(directory: Path) -> Findings:
         title = title_of(cell) if cell else str(relative)
         findings.absent[title] = reason
         if cell:
-            missing[relative.parent] = missing.get(relative.parent, 0) + 1
+            missing.setdefault(relative.parent, []).append(cell["name"])
     if not runs:
         raise UserError(f"{directory} holds no finished run.")
     former = {
@@ -266,7 +277,9 @@ def gather(directory: Path) -> Findings:
         _check_same_data(directory, group)
     titles = _told_apart([_title(group[0]) for group in groups], options)
     findings.comparisons = [
-        Comparison(title, _contenders(group, missing), group[0].sweep)
+        Comparison(
+            title, _contenders(group, missing), group[0].sweep, _without_runs(group, runs, missing)
+        )
         for title, group in zip(titles, groups, strict=True)
     ]
     return findings

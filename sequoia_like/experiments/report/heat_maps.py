@@ -1,7 +1,7 @@
 """A problem's matrices of scores, confusions and classes' accuracies, with a panel a method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ class Panel:
     values: np.ndarray
     rows: list[str]
     columns: list[str]
+    # Which of them it shows, if not all.
+    seeds: str = ""
     note: str = ""
 
 
@@ -36,6 +38,8 @@ class HeatMaps:
     panels: list[Panel]
     # The values of the worst and the best colour.
     scale: tuple[float, float] = (0.0, 1.0)
+    # Follows `x_label` if the classes are drawn in blocks.
+    blocks: str = ""
 
 
 def _row_names(run: Results) -> list[str]:
@@ -82,7 +86,7 @@ class _OfClasses:
         self._all = Confusions(np.concatenate([each.cells for each in alike]), alike[0].outputs)
         self._answers = output_labels(self._labels, self._all.outputs)
         seeds = len(row.contender.runs)
-        self._note = f"{len(alike)} of {seeds} seeds. " * (len(alike) < seeds)
+        self._seeds = f"({len(alike)} of {seeds} seeds)" * (len(alike) < seeds)
 
     def _most_confused(self, classes: np.ndarray, outputs: np.ndarray, counts: np.ndarray) -> str:
         width = self._all.outputs
@@ -101,13 +105,14 @@ class _OfClasses:
         (down, rows), (across, columns) = _blocks(self._labels), _blocks(self._answers)
         summed = _summed((classes // down, outputs // across), counts, (len(rows), len(columns)))
         totals = summed.sum(1, keepdims=True)
-        note = self._note + self._most_confused(classes, outputs, counts)
-        return Panel(self._name, summed / np.where(totals, totals, np.nan), rows, columns, note)
+        shares = summed / np.where(totals, totals, np.nan)
+        note = self._most_confused(classes, outputs, counts)
+        return Panel(self._name, shares, rows, columns, self._seeds, note)
 
     def class_accuracy(self) -> Panel:
         (size, columns), rows = _blocks(self._labels), _row_names(self._run)
         accuracy = self._all.class_accuracy(len(rows), len(self._labels), size)
-        return Panel(self._name, accuracy, rows, columns, self._note)
+        return Panel(self._name, accuracy, rows, columns, self._seeds)
 
 
 def heat_maps(ranking: Ranking, palette: Palette) -> list[HeatMaps]:
@@ -136,4 +141,5 @@ def heat_maps(ranking: Ranking, palette: Palette) -> list[HeatMaps]:
             [row.class_accuracy() for row in rows],
         ),
     ]
+    of_classes = [replace(m, blocks=f", in blocks of {size}" * (size > 1)) for m in of_classes]
     return [_transfer(ranking), *(of_classes if rows else ())]

@@ -16,9 +16,16 @@ _ESCAPES = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
     '"': r"\textquotedbl{}",
-    "±": r"$\pm$",
     "\n": " ",
 }
+# pdfLaTeX knows these only as mathematics.
+_SIGNS = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ±−×≤≥≈∞→ℓ"
+_COMMANDS = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega pm mathord- "
+    "times leq geq approx infty to ell"
+)
+_ESCAPES |= {sign: f"$\\{name}$" for sign, name in zip(_SIGNS, _COMMANDS.split(), strict=True)}
 _PACKAGES = r"% Needs \usepackage{booktabs,graphicx} and \usepackage[T1]{fontenc}."
 
 

@@ -14,7 +14,7 @@ from sequoia_like.experiments.report.differences import LEVEL, differences_to
 from sequoia_like.experiments.report.estimates import CONFIDENCE, Statistic, estimate, mean
 from sequoia_like.experiments.report.options import ReportOptions
 from sequoia_like.experiments.report.protocol import protocol_of, tuning_of
-from sequoia_like.experiments.report.ranking import Ranking
+from sequoia_like.experiments.report.ranking import Ranking, not_tested
 
 _TITLES = {
     "mse": "MSE",
@@ -37,7 +37,8 @@ class Cell:
     # Such as "± 0.4" or "[1.0, 2.0]".
     spread: str = ""
     is_best: bool = False
-    is_tied: bool = False
+    # None if it was not tested.
+    is_tied: bool | None = False
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,10 @@ class PaperTable:
         cells = {}
         for name, text in texts.items():
             is_best = has_best and text == texts[best]
-            is_tied = can_tie and not is_best and not (name in tested and tested[name].is_clear)
+            is_tied: bool | None = False
+            if can_tie and not is_best:
+                own = tested.get(name)
+                is_tied = None if own is None or own.p is None else not own.is_clear
             spread = self._spread(ranking, metric, [*by_seed[name].values()])
             cells[name] = Cell(text, spread, is_best, is_tied)
         return Column(self._title(ranking, metric), direction, cells)
@@ -141,7 +145,9 @@ class PaperTable:
                 f" An underlined figure cannot be told from it at the {LEVEL:.0%} level, in a test"
                 " that is paired by seed and has Holm's correction."
             )
-        return text
+        columns = [column for own in self.groups.values() for column in own]
+        untested = {n: None for each in columns for n, c in each.cells.items() if c.is_tied is None}
+        return f"{text} {not_tested(list(untested))}" if untested else text
 
     def notes(self) -> list[str]:
         notes = [self._about_figures()]
@@ -149,7 +155,7 @@ class PaperTable:
             rows = [row.contender for row in each.rows]
             sentences = [protocol_of(rows), in_words(each.budgets) if each.budgets else ""]
             sentences += [tuning_of(rows)]
-            if lacking := [row.name for row in rows if row.missing]:
+            if lacking := [row.name for row in rows if row.missing] + each.without_runs:
                 whose = listed(lacking, len(lacking))
                 sentences += [f"Runs of {whose} failed or have not finished, and are left out."]
             notes.append(f"{each.title}: {' '.join(filter(None, sentences))}")

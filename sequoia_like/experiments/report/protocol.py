@@ -21,18 +21,29 @@ _SHARED = {
 }
 _MOST_NAMED = 12
 # They say where the data lies and how it is read, and change no score.
-_NOT_LISTED = ("num_workers", "memory_limit_gb", "feature_cache", "diagnostics_every")
+_NOT_LISTED = (
+    "num_workers",
+    "env_workers",
+    "memory_limit_gb",
+    "feature_cache",
+    "diagnostics_every",
+)
 
 
 def _counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
-def _tasks(run: Results) -> str:
+def _class_counts(run: Results) -> list[int]:
+    return [len(task["classes"]) for task in run.tasks if "classes" in task]
+
+
+def _tasks(run: Results, others: Sequence[Results]) -> str:
     text = _counted(len(run.initial_scores), "task")
-    sizes = [len(task["classes"]) for task in run.tasks if "classes" in task]
+    sizes = _class_counts(run)
+    are_fixed = all(_class_counts(other) == sizes for other in others)
     # Where the tasks have a class in common, their sizes say little.
-    if sizes and sum(sizes) == len(run.labels or ()):
+    if sizes and are_fixed and sum(sizes) == len(run.labels or ()):
         runs = [(size, len(list(same))) for size, same in groupby(sizes)]
         many = ", ".join(f"{count} of {size}" for size, count in runs)
         text += f" of {sizes[0]} classes" if len(runs) == 1 else f" ({many} classes)"
@@ -44,8 +55,15 @@ def _tasks(run: Results) -> str:
 def _data(run: Results) -> str:
     if "train_steps_per_task" in run.config:
         steps, episodes = (run.config[f"{n}_per_task"] for n in ("train_steps", "test_episodes"))
-        return f", with {steps:,} training steps and {_counted(episodes, 'test episode')} a task"
+        each = "in the last" if run.config.get("extends") else "a task"
+        return f", with {steps:,} training steps and {_counted(episodes, 'test episode')} {each}"
     train, scored = (sum(t.get(f"{n}_samples", 0) for t in run.tasks) for n in ("train", "scored"))
+    if run.config.get("shift") in ("permute", "rotate") and (count := len(run.tasks)):
+        each = f"{train // count:,} training and {scored // count:,} {run.evaluated_on} samples"
+        return f", each of which has the same {each}"
+    is_shared = run.config.get("shared_test_set") or run.config.get("test_tasks")
+    if is_shared and run.evaluated_on == "test":
+        return f", with {train:,} training samples and one test set for all"
     return f", with {train:,} training and {scored:,} {run.evaluated_on} samples" * bool(train)
 
 
@@ -57,8 +75,11 @@ def protocol_of(contenders: Sequence[Contender]) -> str:
         if name in _SHARED and name not in unequal and value is not None:
             whose = "" if len(rows) == len(contenders) else f" ({listed(list(rows))})"
             parts.append(_SHARED[name].format(value, s="s" * (value != 1)) + whose)
-    training = f" Training has {listed(parts, len(parts))}." if parts else ""
-    return f"The setting {run.setting} has {_tasks(run)}{_data(run)}.{training}"
+    # An extended run's options are those of its last task.
+    whose = "The last task's training" if run.config.get("extends") else "Training"
+    training = f" {whose} has {listed(parts, len(parts))}." if parts else ""
+    tasks = _tasks(run, [each.results for row in contenders for each in row.runs])
+    return f"The setting {run.setting} has {tasks}{_data(run)}.{training}"
 
 
 def trials_of(contender: Contender) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sequoia_like.core.headlines import ANALYSIS, MEANINGS, OBJECTIVE, OF_CURVES, with_partner
 from sequoia_like.experiments.headline import Headline
-from sequoia_like.experiments.report.budgets import in_words, unequal_budgets
+from sequoia_like.experiments.report.budgets import in_words, listed, unequal_budgets
 from sequoia_like.experiments.report.costs import COSTS, cost_text, costs_to_show, mean_costs
 from sequoia_like.experiments.report.differences import LEVEL, Difference, differences_to
 from sequoia_like.experiments.report.estimates import (
@@ -53,8 +53,9 @@ class Ranking:
         compare_with: str | None,
     ) -> None:
         self.title, self.example = comparison.title, comparison.example
+        self.without_runs = comparison.without_runs
         self.is_sweep = comparison.sweep is not None
-        self.is_rl = self.example.objective_name == "episode_return"
+        self.is_rl = self.example.objective_name in ("episode_return", "normalised_return")
         # A sweep chooses by the mean.
         self.statistic = interquartile_mean if self.is_rl and not self.is_sweep else mean
         self.headline, self.why_no_headline = choose_headline(comparison, headline)
@@ -129,24 +130,32 @@ class Ranking:
         if max(counts) == 1:
             return f"{text} One seed each, so there are no intervals."
         text += f" The {statistic} over seeds, with its {CONFIDENCE:.0%} confidence interval."
-        if self._to_best:
+        if any(each.p is not None for each in self._to_best.values()):
             text += (
                 f" Differences are paired by seed, and p has Holm's correction. {self._verdict()}"
             )
-        return text.strip()
+        return f"{text} {self._untested()}".strip()
 
-    def _is_like_best(self, row: Row) -> bool:
-        return row.contender not in self._to_best or not self._to_best[row.contender].is_clear
+    def _is_like_best(self, row: Row) -> bool | None:
+        """None if it was not tested."""
+        if row is self.rows[0]:
+            return True
+        own = self._to_best.get(row.contender)
+        return None if own is None or own.p is None else not own.is_clear
+
+    def _untested(self) -> str:
+        names = [row.contender.name for row in self.rows if self._is_like_best(row) is None]
+        return not_tested(names) if names else ""
 
     def _verdict(self) -> str:
         best, *others = self.rows
         if not (open_rows := list(filter(self._is_like_best, others))):
-            return f"At the {LEVEL:.0%} level, {best.contender.name} is better than all others."
+            rest = "the rows that were tested" if self._untested() else "all others"
+            return f"At the {LEVEL:.0%} level, {best.contender.name} is better than {rest}."
         names = [row.contender.name for row in open_rows]
-        listed = ", ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} other rows"
-        text = f"At the {LEVEL:.0%} level, {listed} cannot be told from {best.contender.name}."
-        if (closest := self._to_best.get(open_rows[0].contender)) is None or closest.p is None:
-            return text
+        whose = listed(names, _MOST_NAMED)
+        text = f"At the {LEVEL:.0%} level, {whose} cannot be told from {best.contender.name}."
+        closest = self._to_best[open_rows[0].contender]
         if (needed := closest.estimate.seeds_to_settle(closest.level)) is None:
             return f"{text} Even {MOST_SEEDS:,} seeds would probably not settle it for {names[0]}."
         more = needed - closest.estimate.seeds
@@ -295,6 +304,12 @@ def _by_seed(contender: Contender) -> dict[str, dict[int, float]]:
         if name not in OF_CURVES or has_one_schedule(runs)
         if None not in (values := _column(by_run, name))
     }
+
+
+def not_tested(names: Sequence[str]) -> str:
+    return (
+        f"Not tested, for lack of two seeds in common with the best: {listed(names, _MOST_NAMED)}."
+    )
 
 
 def _filled(columns: dict[str, list[str]]) -> tuple[list[str], list[list[str]]]:

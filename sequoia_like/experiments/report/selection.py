@@ -37,6 +37,7 @@ def _renamed(
         Comparison(
             new_titles.get(each, each.title),
             [replace(row, name=names.get(row.name, row.name)) for row in each.contenders],
+            without_runs=[names.get(name, name) for name in each.without_runs],
         )
         for each in problems
     ]
@@ -60,6 +61,7 @@ def selected(findings: Findings, options: ReportOptions, columns: Collection[str
             raise UserError(f"No method is named {name!r}. {suggest(name, known)}")
     for each in problems if wanted else ():
         each.contenders = [row for row in each.contenders if row.name in wanted]
+        each.without_runs = [name for name in each.without_runs if name in wanted]
         if options.problems and not each.contenders:
             raise UserError(f"{each.title} has none of these methods.")
     sweeps = [each for each in findings.comparisons if each.sweep is not None]

@@ -111,9 +111,10 @@ class DryRunner(ExitStack):
         resolved = dict(recorded.config)
         number = config.device.partition(":")[2]
         is_cpu_by_default = config.device == "cpu" and "device" not in options
+        env_workers = getattr(experiment.setting, "env_workers", 0)
         demands = Demands(
             processes,
-            cores=max(processes * threads, experiment.method.busy_workers()),
+            cores=max(processes * threads, experiment.method.busy_workers(), env_workers),
             uses_gpu=_uses_gpu(config.device, self._is_here),
             named_gpus=tuple(range(int(number), int(number) + processes)) if number else (),
             overlooks_gpu=is_cpu_by_default and self._is_here and has_gpu(),

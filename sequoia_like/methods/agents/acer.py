@@ -69,8 +69,8 @@ class ACERModel(TargetNetworkModel):
 
         shape, taken = rollout.used.shape, rollout.actions.map(lambda part: part.flatten(0, 1))
         now, after = (
-            replace(rollout.observations, x=x).map(lambda part: part.flatten(0, 1).to(self.device))
-            for x in (rollout.observations.x, rollout.rewards.next_x)
+            each.map(lambda part: part.flatten(0, 1).to(self.device))
+            for each in (rollout.observations, rollout.successors)
         )
         (policy, q), (next_policy, next_q) = policy_and_q(now), policy_and_q(after)
         average = (
@@ -181,6 +181,7 @@ class ACERHead(ActorHead):
         with torch.no_grad():
             safe = policy.clamp(min=_LEAST_PROBABILITY)
             gradient = self._gradient(safe, q, actions, rewards.y)
+            gradient = gradient.masked_fill(~categorical_of(forward_pass).active_outputs(), 0)
             gradient = trusted(gradient, safe, rewards.average_policy, self.hparams.trust_region)
         terms = {
             "actor": -(gradient * policy).sum(-1).mean(),

@@ -6,24 +6,22 @@ V(s′) = Q̄(s′, argmax Q(s′, ·)). Loss: Huber(Q(s, a) − y). Strategies 
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
-from sequoia_like.core.batch import Actions, ForwardPass, Observations, Rewards
-from sequoia_like.core.distributions import Categorical, Prediction, categorical_of
+from sequoia_like.core.batch import Actions, ForwardPass, Rewards
+from sequoia_like.core.distributions import categorical_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Positive, Share
 from sequoia_like.core.search import tunable
 from sequoia_like.methods.agents.shared.critics import of_actions
 from sequoia_like.methods.agents.shared.off_policy import OffPolicyHead, OffPolicyModel, Successors
-from sequoia_like.methods.baseline.heads.base import HeadSpec
+from sequoia_like.methods.agents.shared.q_values import QHead
 from sequoia_like.methods.baseline.method import BaselineMethod
-from sequoia_like.methods.networks.learner import Learner
 from sequoia_like.settings import ContinualRLSetting
 
 
-class DQNHead(OffPolicyHead):
+class DQNHead(QHead, OffPolicyHead):
     @dataclass
     class HParams(OffPolicyHead.HParams):
         # The n of the n-step return in the TD target. The paper uses 1, which learns less steadily.
@@ -48,33 +46,12 @@ class DQNHead(OffPolicyHead):
         # boundary.
         exploration_share: Share = tunable(0.2, low=0.05, high=0.5)
 
-    action_spaces = (Discrete,)
     is_capturable = True
     learner_defaults: ClassVar[dict[str, Any]] = OffPolicyHead.learner_defaults | {
         "learning_rate": 2e-3,
         "lr_schedule": "linear",
         "max_grad_norm": 10.0,
     }
-
-    def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
-        super().__init__(spec, hparams)
-        assert isinstance(spec.action_space, Discrete)
-        self.network = self.make_network(int(spec.action_space.n))
-
-    @classmethod
-    def unused_options(cls, hparams: Any, multihead: bool) -> dict[str, str]:
-        own = {"deterministic_evaluation": "with Q-values, which give no policy to sample"}
-        return super().unused_options(hparams, multihead) | own
-
-    def forward(self, observations: Observations, representations: Tensor) -> Prediction:
-        q = self.network(representations).float()
-        return Prediction(q.argmax(-1), Categorical(q))
-
-    def explore(self, policy: Categorical, generator: torch.Generator, learner: Learner) -> Tensor:
-        fallen = min(learner.progress.in_fit / self.hparams.exploration_share, 1)
-        epsilon = 1 - fallen * (1 - self.hparams.final_epsilon)
-        is_random = torch.rand(policy.batch_size, generator=generator) < epsilon
-        return torch.where(is_random, self.uniform(policy, generator), policy.mode())
 
     def next_value(self, successors: Successors) -> Tensor:
         best = successors.policy().mode()
@@ -86,10 +63,6 @@ class DQNHead(OffPolicyHead):
         assert actions is not None
         q = of_actions(categorical_of(forward_pass).logits, actions.y_pred)
         return Loss("dqn", self.critic_loss(q, rewards.y))
-
-    def diagnose(self, forward_pass: ForwardPass, actions: Actions | None) -> dict[str, Tensor]:
-        assert actions is not None
-        return {"q": of_actions(categorical_of(forward_pass).logits, actions.y_pred)}
 
 
 class DQN(BaselineMethod, target_setting=ContinualRLSetting):

@@ -34,10 +34,9 @@ def probability_ratio(policy: Distribution, actions: Actions) -> Tensor:
 class Epochs(Routine):
     def learn(self, portion: Portion, most: int) -> Iterator[Loss]:
         options = self.options
+        length = getattr(options, "sequence_length", 1)
         for left in reversed(range(options.epochs)):
-            for rows in minibatches(
-                portion, options.minibatch_size, options.sequence_length, self.generator
-            ):
+            for rows in minibatches(portion, options.minibatch_size, length, self.generator):
                 yield self.updater.update(rows, is_new=not left)
 
 

@@ -171,5 +171,6 @@ class SACHead(SoftHead):
 class SAC(BaselineMethod, target_setting=ContinualRLSetting):
     """Soft actor-critic with a learned temperature, for continuous or discrete actions."""
 
+    action_spaces = SACHead.action_spaces
     fixed_head = SACHead
     model_class = OffPolicyModel

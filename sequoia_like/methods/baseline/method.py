@@ -2,10 +2,10 @@
 
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
-from gymnasium.spaces import Box, Discrete, Space
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
 from sequoia_like.core.absence import options_when_absent
 from sequoia_like.core.batch import Actions, Observations
@@ -20,6 +20,7 @@ from sequoia_like.methods.baseline.model import BaselineModel
 from sequoia_like.methods.driver.method import DrivenMethod
 from sequoia_like.methods.driver.options import DriverOptions
 from sequoia_like.methods.driver.routine import Routine
+from sequoia_like.methods.encoders.built_in import WITH_LAYER_NORM
 from sequoia_like.methods.encoders.making import (
     DEFAULT_HIDDEN,
     EncoderOptions,
@@ -87,8 +88,12 @@ class BaselineMethod(DrivenMethod):
         # In RL, standardise observations with running statistics. These are kept per task where
         # task labels are given.
         normalize_observations: bool = False
+        # Layer normalisation before each activation of the encoder mlp, minatar or nature.
+        layer_norm: bool = field(default=False, kw_only=True)
 
-    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
+        when_absent = {"layer_norm": False}
+
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box, MultiDiscrete, MultiBinary)
     built_in_options = HParams
     model_class: ClassVar[type[BaselineModel]] = BaselineModel
     # The head of a subclass that stands for one algorithm.
@@ -224,6 +229,8 @@ class BaselineMethod(DrivenMethod):
             unused["hidden"] = "unless the encoder is mlp"
             if not self.head_class.uses_activation(self.head_hparams):
                 unused["activation"] = "without the mlp encoder or hidden_layers"
+        if self.hparams.encoder not in WITH_LAYER_NORM:
+            unused["layer_norm"] = f"unless the encoder is one of {', '.join(WITH_LAYER_NORM)}"
         if not multihead or setting.assumptions.test_task_labels:
             unused["task_inference"] = (
                 "where test data has task labels" if multihead else "without multihead"
@@ -241,7 +248,9 @@ class BaselineMethod(DrivenMethod):
 
     def make_learner(self, setting: SettingView) -> BaselineModel:
         options, space = self.hparams, setting.observation_space
-        encoder = make_encoder(options, space, options.hidden, options.activation)
+        encoder = make_encoder(
+            options, space, options.hidden, options.activation, options.layer_norm
+        )
         mlp_hidden = options.hidden if options.encoder == "mlp" else None
         if mlp_hidden is not None and setting.assumptions.kind == "rl":
             initialise_orthogonally(encoder)

@@ -217,10 +217,8 @@ class BaselineModel(Learner):
     def targets(self, rollout: Rollout) -> Rewards:
         if not self.heads[0].has_critic:
             return self.heads.targets(rollout)
-        # A successor is valued by the head of the task in which its step was played.
-        successors = replace(rollout.observations, x=rollout.rewards.next_x)
         both = map_tensors(
-            lambda *parts: torch.cat(parts).flatten(0, 1), rollout.observations, successors
+            lambda *parts: torch.cat(parts).flatten(0, 1), rollout.observations, rollout.successors
         ).to(self.device)
         seen = self.normalised(both)
         represent = (

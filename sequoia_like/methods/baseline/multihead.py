@@ -87,7 +87,11 @@ class MultiHead(nn.Module):
             own = prediction.distribution
             logits = edit(own.outputs(), representations).masked_fill(~own.active_outputs(), MASKED)
             prediction = Prediction(logits.argmax(-1), Categorical(logits))
-        return prediction
+        allowed, policy = observations.action_mask, prediction.distribution
+        if allowed is None or not isinstance(policy, Categorical):
+            return prediction
+        policy = policy.among(allowed)
+        return Prediction(policy.mode(), policy)
 
     def forward(self, observations: Observations, representations: Tensor) -> Prediction:
         return by_task(self.groups(observations), self.run_head, observations, representations)

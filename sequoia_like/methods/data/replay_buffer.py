@@ -159,15 +159,21 @@ class ReplayBuffer(Stateful):
             return
         self._size = max(self._size, max(row_of_slot) + 1)
         first = next(iter(row_of_slot))
-        may_pack = self._storage is None or self._holds_bytes
-        is_known = may_pack and is_known_as_bytes(rows, self._normalisation)
+        is_known = self._may_pack and is_known_as_bytes(rows, self._normalisation)
         place: Any = slice(first, first + rows.batch_size)
         if row_of_slot != {first + row: row for row in range(rows.batch_size)}:
             place, rows = (
                 torch.tensor([*row_of_slot]),
                 rows.take(torch.tensor([*row_of_slot.values()])),
             )
-        if may_pack:
+        self._store(place, rows, is_known)
+
+    @property
+    def _may_pack(self) -> bool:
+        return self._storage is None or self._holds_bytes
+
+    def _store(self, place: Any, rows: Rows, is_known: bool) -> None:
+        if self._may_pack:
             rows = self._packed(rows, is_known)
         if self._storage is None or self._storage.batch_size < self._size:
             self._grow(rows)

@@ -1,6 +1,6 @@
 """The data of an update. A supervised batch and a rollout both become rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -53,6 +53,12 @@ class Rollout(Batch):
     def ended(self) -> Tensor:
         assert self.rewards.terminated is not None and self.rewards.truncated is not None
         return self.rewards.terminated | self.rewards.truncated
+
+    @property
+    def successors(self) -> Observations:
+        """Each is valued by the head of the task in which its step was played."""
+        after = self.rewards
+        return replace(self.observations, x=after.next_x, action_mask=after.next_action_mask)
 
     def episode_starts(self) -> Tensor:
         """Marks the first used step of each episode."""

@@ -454,7 +454,7 @@ class DrivenMethod(Method, Stateful):
             "updates": self.updater.updates,
             "parameters": count_parameters(self.model),
             "buffer_bytes": 0,
-            "stored_bytes": max(kept, totals["buffer_bytes"]),
+            "stored_bytes": max(kept, totals["buffer_bytes"]) + self.model.stored_bytes(),
             **totals,
         }
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.spaces import flat_size
+from sequoia_like.methods.encoders.games import convolutions
 from sequoia_like.methods.encoders.layout import channels_last
 from sequoia_like.methods.encoders.resnet32 import resnet32_for
 from sequoia_like.methods.networks.layers import FlattenInputs, dense_layers
@@ -18,6 +19,7 @@ from sequoia_like.methods.networks.torch_internals import Chain
 # Up to this side, a ResNet keeps the full resolution in its first layers, as is usual for CIFAR.
 _SMALL_IMAGE = 64
 _GRID_CODES = 16
+WITH_LAYER_NORM = ("mlp", "minatar", "nature")
 
 
 def image_shape(name: str, space: Space[Any]) -> tuple[int, ...]:
@@ -28,8 +30,12 @@ def image_shape(name: str, space: Space[Any]) -> tuple[int, ...]:
     return space.shape
 
 
-def mlp(space: Space[Any], hidden: Sequence[int], activation: str) -> nn.Module:
-    return Chain(FlattenInputs(), *dense_layers([flat_size(space), *hidden], activation))
+def mlp(
+    space: Space[Any], hidden: Sequence[int], activation: str, layer_norm: bool = False
+) -> nn.Module:
+    return Chain(
+        FlattenInputs(), *dense_layers([flat_size(space), *hidden], activation, layer_norm)
+    )
 
 
 def conv(space: Space[Any]) -> nn.Module:
@@ -70,6 +76,18 @@ def grid(space: Space[Any]) -> nn.Module:
         *(nn.Conv2d(channels * _GRID_CODES, 8, 1), nn.ReLU(), nn.Flatten()),
         *(nn.Linear(8 * height * width, 64), nn.ReLU()),
     )
+
+
+def minatar(space: Space[Any], layer_norm: bool = False) -> nn.Module:
+    """Young and Tian (2019)."""
+    shape = image_shape("minatar", space)
+    return channels_last(convolutions(shape, [(16, 3, 1)], 128, layer_norm))
+
+
+def nature(space: Space[Any], layer_norm: bool = False) -> nn.Module:
+    """Mnih et al. (2015)."""
+    stages = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
+    return channels_last(convolutions(image_shape("nature", space), stages, 512, layer_norm))
 
 
 def resnet18(space: Space[Any]) -> nn.Module:
@@ -117,6 +135,8 @@ ENCODERS: dict[str, Callable[..., nn.Module]] = {
     "flatten": lambda space: FlattenInputs(),
     "mlp": mlp,
     "grid": grid,
+    "minatar": minatar,
+    "nature": nature,
     **{
         make.__name__: partial(_channels_last, make)
         for make in (conv, resnet18, slim_resnet18, resnet32, cosine_resnet32)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from gymnasium.spaces import Space
+from gymnasium.spaces import Dict, Space
 from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
@@ -15,8 +16,9 @@ from sequoia_like.core.spaces import zeros_in
 from sequoia_like.core.text import is_text, takes_tokens
 from sequoia_like.core.user_code import look_up
 from sequoia_like.core.view import SettingView
-from sequoia_like.methods.encoders.built_in import ENCODERS, image_shape, mlp
+from sequoia_like.methods.encoders.built_in import ENCODERS, WITH_LAYER_NORM, image_shape, mlp
 from sequoia_like.methods.encoders.frozen import CachedEncoder, FrozenEncoder
+from sequoia_like.methods.encoders.games import ByPart, is_image
 from sequoia_like.methods.encoders.hugging_face import ImageModel, TextModel
 from sequoia_like.methods.encoders.layout import channels_last_if_it_can
 from sequoia_like.methods.encoders.pretrained import (
@@ -35,8 +37,8 @@ DEFAULT_HIDDEN = (256, 256)
 
 @dataclass
 class EncoderOptions(PretrainedOptions):
-    # The encoder (backbone): flatten, mlp, conv, grid, resnet18, slim_resnet18, resnet32,
-    # cosine_resnet32 (without the last ReLU), a pretrained timm/NAME or hf/NAME, or
+    # The encoder (backbone): flatten, mlp, conv, grid, minatar, nature, resnet18, slim_resnet18,
+    # resnet32, cosine_resnet32 (without the last ReLU), a pretrained timm/NAME or hf/NAME, or
     # module:callable.
     encoder: str | Callable[..., Any] = "mlp"
     # The side length that images are resized to for a pretrained encoder. Unset: the size that it
@@ -97,6 +99,7 @@ def make_encoder(
     space: Space[Any],
     hidden: Sequence[int] = DEFAULT_HIDDEN,
     activation: str = "relu",
+    layer_norm: bool = False,
 ) -> nn.Module:
     name = options.encoder if isinstance(options.encoder, str) else ""
     side = options.encoder_input_size
@@ -113,9 +116,12 @@ def make_encoder(
         return channels_last_if_it_can(kind(name, space, side, options), space)
     found = look_up("encoder", options.encoder, ENCODERS)
     if found is mlp:
-        return mlp(space, hidden, activation)
+        return mlp(space, hidden, activation, layer_norm)
     if found in ENCODERS.values():
-        return found(space)
+        make = partial(found, layer_norm=layer_norm) if name in WITH_LAYER_NORM else found
+        if isinstance(space, Dict) and name != "flatten" and any(map(is_image, space.values())):
+            return ByPart(space, make)
+        return make(space)
     return channels_last_if_it_can(users_encoder(found, space), space)
 
 

@@ -45,13 +45,19 @@ class CosineLayer(nn.Module):
         return self.scale * self.cosines(x)
 
 
-def dense_layers(sizes: Sequence[int], activation: str) -> list[nn.Module]:
+def dense_layers(
+    sizes: Sequence[int], activation: str, layer_norm: bool = False
+) -> list[nn.Module]:
     """A linear layer and an activation between each two sizes."""
     pairs = itertools.pairwise(sizes)
     return [
         layer
         for inputs, outputs in pairs
-        for layer in (nn.Linear(inputs, outputs), ACTIVATIONS[activation]())
+        for layer in (
+            nn.Linear(inputs, outputs),
+            *([nn.LayerNorm(outputs)] if layer_norm else []),
+            ACTIVATIONS[activation](),
+        )
     ]
 
 

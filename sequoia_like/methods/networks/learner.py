@@ -112,6 +112,10 @@ class Learner(LightningModule, ABC):
     def head_distribution(self, forward_pass: ForwardPass, task: int) -> Distribution:
         """What one task's head makes of the representations of a forward pass."""
 
+    def stored_bytes(self) -> int:
+        """Of the copies of its weights that it keeps for training."""
+        return 0
+
     def forward_from(self, observations: Observations, representations: Tensor) -> ForwardPass:
         """Run the heads alone, on representations that you give."""
         raise NotImplementedError

@@ -40,6 +40,17 @@ def advantages(
     return discounted_sums(errors, gamma * gae_lambda * ~rollout.ended.numpy(), horizon)
 
 
+def lambda_returns(rollout: Rollout, gamma: float, weight: float) -> Tensor:
+    """G = r + γ(λG′ + (1 − λ)V′). At a time limit and at the rollout's end, G = r + γV′."""
+    assert rollout.next_values is not None and rollout.rewards.terminated is not None
+    carried = weight * ~rollout.ended.numpy()
+    carried[-1] = 0
+    future = np.where(rollout.rewards.terminated.numpy(), 0, rollout.next_values.numpy())
+    return discounted_sums(
+        rollout.rewards.y.numpy() + gamma * (1 - carried) * future, gamma * carried
+    )
+
+
 def standardised(values: Tensor, used: Tensor) -> Tensor:
     """Mean 0 and deviation 1 over the used steps. A single step is left as it is."""
     if used.sum() < 2:

@@ -173,24 +173,28 @@ class StabilityGap(BuiltIn):
         sign = -1 if any(each.lower_is_better for each in by_task if each is not None) else 1
         return np.array([np.nan if each is None else each.objective for each in by_task]), sign
 
+    def _change(self, row: int, scores: np.ndarray) -> float:
+        """The mean itself would jump wherever a task joins it, as if the others had fallen."""
+        return float((scores - self._memory["start"])[self._earlier(row)].mean())
+
     def is_due(self, row: int, steps: int) -> bool:
         """`steps` into a row. The dip comes at once, so the measurements grow further apart."""
         has_earlier = 0 < row < len(self._source.visits) and bool(self._earlier(row))
         return has_earlier and steps >= self._memory.get("next", np.inf)
 
     def within(self, row: int, steps: int) -> dict[str, Any]:
-        score = float(self._scores(row - 1)[0][self._earlier(row)].mean())
+        score = self._change(row, self._scores(row - 1)[0])
         self._memory["scores"].append(score)
         self._memory["next"] = max(steps + 1, round(1.4 * steps))
-        return {"earlier_tasks": score}
+        return {"earlier_tasks_change": score}
 
     def at_end_of(self, row: int) -> dict[str, Any]:
         (scores, sign), memory, values = self._scores(row), self._memory, {}
         # A task that was passed over has no start.
-        if memory.get("row") == row and (earlier := self._earlier(row)):
-            start, end = (float(each[earlier].mean()) for each in (memory["start"], scores))
-            lowest = min(sign * score for score in (start, *memory["scores"], end))
-            values = {"earlier_tasks": end, self.name: sign * start - lowest}
+        if memory.get("row") == row and self._earlier(row):
+            end = self._change(row, scores)
+            lowest = min(sign * change for change in (0, *memory["scores"], end))
+            values = {"earlier_tasks_change": end, self.name: abs(lowest)}
             values["stability_recovery"] = sign * end - lowest
         memory.update(row=row + 1, start=scores, scores=[], next=1)
         return values

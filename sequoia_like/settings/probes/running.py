@@ -44,7 +44,7 @@ def _plain(name: str, value: Any) -> Any:
         raise UserError(f"The probe value {name!r} is no number or array: {error}.") from error
     if value is None:
         raise UserError(f"The probe value {name!r} is None, and not a number or an array.")
-    return np.where(np.isnan(array), None, array).tolist() if array.ndim else float(array)  # type: ignore[call-overload]
+    return array.item() if array.size == 1 else np.where(np.isnan(array), None, array).tolist()  # type: ignore[call-overload]
 
 
 class Probes:

@@ -41,7 +41,7 @@ class ExtendedEnvironments(TaskSource):
             raise UserError("A run is extended by one task at a time, and so by one environment.")
         self.batch_size, self.budget = own.batch_size, own.budget
         self.resolved_options, self.moot_options = own.resolved_options, own.moot_options
-        self._sources = {task: own}
+        self._sources, self.objective_name = {task: own}, own.objective_name
         objects = [setting.dataset, setting.wrappers, *config.old_datasets]
         for origin in history.origins:
             first = origin["tasks"][0]
@@ -51,6 +51,8 @@ class ExtendedEnvironments(TaskSource):
             except UserError as error:
                 warn(f"The tasks {origin['tasks']} are not scored. {error}")
                 continue
+            if source.objective_name != own.objective_name:
+                raise UserError("Either all tasks of a run have reference_scores, or none has.")
             self._sources[first] = source
             source.tasks.statistics = own.tasks.statistics.joined_with(source.tasks.statistics)
 
@@ -70,6 +72,10 @@ class ExtendedEnvironments(TaskSource):
 
     def describe_tasks(self) -> list[dict[str, Any]]:
         return [*self._history.tasks, *self._own.describe_tasks()]
+
+    def close(self) -> None:
+        for source in self._sources.values():
+            source.close()
 
     def state_dict(self) -> dict[str, Any]:
         return self._own.state_dict() | {"history": vars(self._history)}

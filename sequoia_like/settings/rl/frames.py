@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 from PIL import Image
 
 from sequoia_like.core.errors import UserError, require_missing_extra
+from sequoia_like.settings.rl.images import ImageRule
 from sequoia_like.settings.rl.observations import ObservationCodec, as_space
 
 
@@ -41,9 +42,9 @@ class Stacked(gym.ObservationWrapper[Any, Any, Any]):
     An episode starts with copies of its first.
     """
 
-    def __init__(self, env: gym.Env[Any, Any], count: int, joins_frames: bool) -> None:
+    def __init__(self, env: gym.Env[Any, Any], count: int, rule: ImageRule) -> None:
         super().__init__(env)
-        self._codec, self._count = ObservationCodec(env.observation_space, joins_frames), count
+        self._codec, self._count = ObservationCodec(env.observation_space, rule), count
         self._frames: deque[dict[Any, np.ndarray]] = deque(maxlen=count)
         self.observation_space = as_space(
             {

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from sequoia_like.core.errors import UserError
 from sequoia_like.core.metrics import EpisodeMetrics
 from sequoia_like.core.state import pack, unpack
 from sequoia_like.settings.rl.array_envs import ARRAY_ENVS
+from sequoia_like.settings.rl.masks import ActionMasks
 from sequoia_like.settings.rl.observations import as_inputs
 from sequoia_like.settings.rl.tasks import TaskSet
 from sequoia_like.settings.rl.vector_envs import GymnasiumVectorEnv, VectorEnv
+from sequoia_like.settings.rl.workers import WorkerPool, WorkersVectorEnv
 
 # An evaluation has to end, also where the environment sets no time limit.
 LONGEST_UNLIMITED_EPISODE = 10_000
@@ -35,11 +38,16 @@ class Lanes:
     life, the method sees each of those end and the next begin.
     """
 
-    def __init__(self, tasks: TaskSet, count: int, is_training: bool = False) -> None:
+    def __init__(
+        self, tasks: TaskSet, count: int, is_training: bool = False, pool: WorkerPool | None = None
+    ) -> None:
         self.count, self._is_training = count, is_training
         self.task_of_lane = np.zeros(count, dtype=np.int64)
         self._tasks = tasks
-        self._envs = vector_env_class(tasks)(tasks, count, is_training)
+        kind = vector_env_class(tasks)
+        make = partial(WorkersVectorEnv, kind, pool) if pool and pool.size else kind
+        self._envs: VectorEnv = make(tasks, count, is_training)
+        self._masks = None if self._envs.masks is None else ActionMasks(tasks)
         self._x = self._envs.x
         self._is_first = np.zeros(count, dtype=bool)
         self._returns = np.zeros(count)
@@ -111,7 +119,14 @@ class Lanes:
 
     def observations(self) -> Observations:
         labels, done = self.task_of_lane + self._tasks.first_task, self._is_first.copy()
-        return Observations(self._inputs(), torch.from_numpy(labels), torch.from_numpy(done))
+        return Observations(
+            self._inputs(), *map(torch.from_numpy, (labels, done)), action_mask=self._allowed()
+        )
+
+    def _allowed(self) -> Tensor | None:
+        if self._masks is None or self._envs.masks is None:
+            return None
+        return self._masks.allowed(self._envs.masks, self.task_of_lane)
 
     def _inputs(self) -> Inputs:
         if self._tasks.permutations is None:
@@ -121,6 +136,13 @@ class Lanes:
     def step(self, actions: Tensor, lanes: Sequence[int]) -> tuple[Rewards, list[int]]:
         """Step some lanes; the others keep their row. Also returns the lanes that ended."""
         given = actions.numpy()
+        if (allowed := self._allowed()) is not None and not allowed.numpy()[
+            lanes, given[lanes]
+        ].all():
+            self._tasks.warn_once(
+                "The method takes actions that the action mask forbids. It should read "
+                "observations.action_mask."
+            )
         rewards, *ends, verdicts = self._envs.step(
             self._tasks.in_native_form(given, self.task_of_lane, self._gains), lanes
         )
@@ -140,7 +162,9 @@ class Lanes:
             torch.from_numpy, (rewards.astype(np.float32), *ends, success)
         )
         ended = (ends[0] | ends[1]).nonzero()[0].tolist()
-        outcome = Rewards(y, terminated, truncated, succeeded, self._inputs())
+        outcome = Rewards(
+            y, terminated, truncated, succeeded, self._inputs(), next_action_mask=self._allowed()
+        )
         return outcome, self._score(lanes, ended, ends[1]) if self._tasks.is_metered else ended
 
     def _score(self, lanes: Sequence[int], ended: list[int], truncated: np.ndarray) -> list[int]:
@@ -148,7 +172,8 @@ class Lanes:
         ended = [lane for lane in ended if truncated[lane] or not self._goes_on(lane)]
         self._scored_rewards = np.zeros(self.count)
         for lane in lanes:
-            self._scored_rewards[lane] = self._wrapped.meter(lane).take()
+            self._scored_rewards[lane] = self._envs.reading(lane)[0]
+            self._envs.clear_reading(lane)
         self._check_rewards(self._scored_rewards)
         self._scores += self._scored_rewards
         for lane in ended:
@@ -163,17 +188,19 @@ class Lanes:
         return ended
 
     def _goes_on(self, lane: int) -> bool:
-        if not self._wrapped.meter(lane).is_under_way:
+        if not self._envs.reading(lane)[1]:
             return False
         self._say_what_is_scored(
             "ends episodes before the environment does. Evaluation plays on, and scores the "
             "environment's whole episodes"
         )
-        self._is_first[lane] = goes_on = self._wrapped.next_life(lane)
+        self._is_first[lane] = goes_on = self._envs.next_life(lane)
         self._check_observations([lane])
         return goes_on
 
     def _say_what_is_scored(self, difference: str) -> None:
+        if self._tasks.are_wrappers_ours:
+            return
         self._tasks.warn_once(
             f"A wrapper ({', '.join(self._tasks.shaping_wrappers)}) {difference}. To score the "
             "wrapped returns, set scored_return to wrapped."
@@ -195,7 +222,7 @@ class Lanes:
         """The lane's episode so far. It is a success if any of its steps was."""
         return EpisodeMetrics(
             1,
-            float(self._scores[lane]),
+            self._tasks.score_of(self.task_of_lane[lane], float(self._scores[lane])),
             int(self._lengths[lane]),
             int(self._succeeded[lane]),
             int(self._judged[lane]),

@@ -6,10 +6,11 @@ from typing import Any
 
 import gymnasium as gym
 
-import sequoia_like.envs  # noqa: F401
 from sequoia_like.core.errors import UserError, require_missing_extra
 from sequoia_like.core.user_code import call_factory, look_up
+from sequoia_like.envs.packages import maker_of, repaired, to_make
 from sequoia_like.settings.rl.frames import Pictures, Stacked
+from sequoia_like.settings.rl.images import ImageRule
 
 
 def _with_arguments(option: str, maker: Any) -> tuple[Any, dict[str, Any]]:
@@ -36,7 +37,7 @@ class EnvironmentFactory:
         max_episode_steps: int | None,
         image_size: int | None,
         frames: int,
-        joins_frames: bool,
+        images: ImageRule,
     ) -> None:
         maker, self._arguments = _with_arguments("dataset", maker)
         self.name = (
@@ -47,15 +48,29 @@ class EnvironmentFactory:
             isinstance(maker, str) and maker.partition(":")[2].replace(".", "").isidentifier()
         )
         self._maker = look_up("dataset", maker, {}) if is_function else maker
+        if isinstance(self._maker, str):
+            self._maker = maker_of(self._maker)
         self._wrappers = [
             (look_up("wrapper", wrapper, _gymnasium_wrappers()), arguments)
             for wrapper, arguments in (_with_arguments("wrapper", wrapper) for wrapper in wrappers)
         ]
         self._limit, self._image_size, self._frames = max_episode_steps, image_size, frames
-        self._joins_frames = joins_frames
+        self.images = images
+        # Whether the time limit lies around the wrappers, and so counts the agent's steps.
+        self.limits_outside = False
         if image_size and isinstance(self._maker, str):
             self._arguments = {"render_mode": "rgb_array"} | self._arguments
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker has not run the script that registered the id.
+        spec = gym.registry.get(self._maker) if isinstance(self._maker, str) else None
+        return vars(self) | {"_made": spec}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (spec := state["_made"]) is not None:
+            gym.registry[spec.id] = spec
+        vars(self).update(state, _made=weakref.WeakValueDictionary())
 
     def __call__(self) -> gym.Env[Any, Any]:
         return self.wrapped(self.bare())
@@ -66,7 +81,11 @@ class EnvironmentFactory:
 
     def bare(self) -> gym.Env[Any, Any]:
         """As `dataset` gives it, without the setting's wrappers."""
-        return self._from_id() if isinstance(self._maker, str) else self._from_function()
+        return repaired(self._from_id() if isinstance(self._maker, str) else self._from_function())
+
+    @property
+    def may_repeat_within_limit(self) -> bool:
+        return self._limit is not None and bool(self._wrappers)
 
     def wrapped(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
         env = Pictures(env, self._image_size) if self._image_size else env
@@ -81,7 +100,9 @@ class EnvironmentFactory:
                 ) from error
             if not isinstance(env, gym.Env):
                 raise UserError(f"The wrapper {wrapper!r} must return an environment, not {env!r}.")
-        return Stacked(env, self._frames, self._joins_frames) if self._frames > 1 else env
+        if self.limits_outside and self._limit is not None:
+            env = gym.wrappers.TimeLimit(env, self._limit)
+        return Stacked(env, self._frames, self.images.for_env(env)) if self._frames > 1 else env
 
     def adds_nothing_to(self, env: gym.Env[Any, Any]) -> bool:
         """Whether `env`, which this has made, is one of Gymnasium's own, unchanged."""
@@ -93,8 +114,12 @@ class EnvironmentFactory:
         return env is env.unwrapped and str(spec.entry_point).startswith("gymnasium.")
 
     def _from_id(self) -> gym.Env[Any, Any]:
+        # With -1 it has no limit, not even its own.
+        limit = -1 if self.limits_outside else self._limit
         try:
-            return gym.make(self._maker, self._limit, disable_env_checker=True, **self._arguments)
+            return gym.make(
+                to_make(self._maker), limit, disable_env_checker=True, **self._arguments
+            )
         except (gym.error.Error, ImportError, TypeError) as error:
             require_missing_extra(error)
             raise UserError(f"Cannot make the environment {self._maker!r}: {error}") from error
@@ -119,7 +144,7 @@ class EnvironmentFactory:
                 f"max_episode_steps {self._limit} has no effect: {self.name} sets a limit of "
                 f"{own_limit} itself."
             )
-        return gym.wrappers.TimeLimit(env, self._limit)
+        return env if self.limits_outside else gym.wrappers.TimeLimit(env, self._limit)
 
 
 def _gymnasium_wrappers() -> dict[str, Any]:

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from sequoia_like.core.batch import Inputs
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.spaces import channels_first
+from sequoia_like.settings.rl.images import ImageRule, as_image, holds_bytes
 
 # One entry for each key of a Dict observation; any other observation has the one key None.
 Arrays = dict[str | None, np.ndarray]
@@ -24,41 +24,30 @@ def _is_flattenable(space: spaces.Space[Any]) -> bool:
         return False
 
 
-def _parts(space: spaces.Space[Any]) -> dict[Any, Any]:
+def parts_of(space: spaces.Space[Any]) -> dict[Any, Any]:
     return dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
 
 
-def _holds_bytes(space: Any) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
-
-
-def _is_image(space: Any, joins_frames: bool) -> bool:
-    return _holds_bytes(space) and (
-        len(space.shape) in (2, 3) or (joins_frames and _is_stack(space))
-    )
-
-
-def _is_stack(space: Any) -> bool:
-    return _holds_bytes(space) and len(space.shape) > 3
-
-
 def has_stacked_frames(space: spaces.Space[Any]) -> bool:
-    """Whether it has several images of bytes in one array, each with its own channels."""
-    return any(map(_is_stack, _parts(space).values()))
+    """Whether it has several images in one array, each with its own channels."""
+    return any(isinstance(p, spaces.Box) and len(p.shape) > 3 for p in parts_of(space).values())
 
 
-def has_byte_images(space: spaces.Space[Any], joins_frames: bool) -> bool:
-    """Whether it has images of bytes, and beside them nothing but vectors."""
-    arrays = [p for p in _parts(space).values() if isinstance(p, spaces.Box) and len(p.shape) > 1]
-    return bool(arrays) and all(_is_image(part, joins_frames) for part in arrays)
+def has_byte_images(space: spaces.Space[Any], rule: ImageRule) -> bool:
+    """Whether it has images of bytes or of bits, and beside them nothing but vectors."""
+    arrays = [p for p in parts_of(space).values() if isinstance(p, spaces.Box) and len(p.shape) > 1]
+    are_bytes = (rule.is_image(p) and (holds_bytes(p) or p.dtype == bool) for p in arrays)
+    return bool(arrays) and all(are_bytes)
 
 
 def _converter(
-    space: spaces.Space[Any], joins_frames: bool
+    space: spaces.Space[Any], rule: ImageRule
 ) -> tuple[Callable[[Any], Any], spaces.Box]:
     if isinstance(space, spaces.Box) and space.shape:
-        is_image = _is_image(space, joins_frames)
-        convert: Callable[[Any], Any] = channels_first if is_image else np.asarray
+        convert: Callable[[Any], Any] = np.asarray
+        if rule.is_image(space):
+            is_last, is_bytes = rule.has_channels_last(space), holds_bytes(space)
+            convert = partial(as_image, has_channels_last=is_last, is_bytes=is_bytes)
         flat = space
     elif _is_flattenable(space):
         # Discrete parts become one-hot.
@@ -74,8 +63,8 @@ def _converter(
 
 
 class ObservationCodec:
-    def __init__(self, space: spaces.Space[Any], joins_frames: bool) -> None:
-        converted = {key: _converter(part, joins_frames) for key, part in _parts(space).items()}
+    def __init__(self, space: spaces.Space[Any], rule: ImageRule) -> None:
+        converted = {key: _converter(part, rule) for key, part in parts_of(space).items()}
         self._converters = {key: convert for key, (convert, _) in converted.items()}
         self.boxes = {key: box for key, (_, box) in converted.items()}
 

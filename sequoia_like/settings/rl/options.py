@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.options import Count
+from sequoia_like.core.options import Count, Index
 from sequoia_like.settings.definition import Definition
 
 # A name, a function, or a name with arguments: {CartPole-v1: {sutton_barto_reward: true}}.
@@ -18,6 +18,12 @@ class RLOptions(Definition):
         "scored_return": "wrapped",
         "wrapper_statistics": "separate",
         "join_frames": False,
+        "image_layout": "bytes_only",
+        "action_masks": False,
+        "mask_missing_actions": False,
+        "time_limit_counts": "frames",
+        "reference_scores": None,
+        "env_workers": 0,
     }
 
     # The environment: a Gymnasium id, module:Env-v0 or module:function. Give several to have one
@@ -34,10 +40,20 @@ class RLOptions(Definition):
     train_steps_per_task: Count = 50_000
     # The number of parallel environments (lanes) in the vectorised environment.
     num_envs: Count = 8
+    # The number of processes that step the environments, in training and in evaluation. It changes
+    # no result. With 0 they are stepped in the run's own process, which is best for quick ones.
+    env_workers: Index = 0
     # The number of episodes of each task in an evaluation.
     test_episodes_per_task: Count = 10
     # The time limit of an episode. Unset: the environment's own.
     max_episode_steps: Count | None = None
+    # What max_episode_steps counts if a wrapper repeats actions: the agent's steps, or the frames
+    # of the environment within the wrappers.
+    time_limit_counts: Literal["steps", "frames"] = "steps"
+    # Pass on the action_mask in an environment's info, so that agents take only legal actions.
+    action_masks: bool = True
+    # Mask the discrete actions that a task lacks. If false, they stand for its first action.
+    mask_missing_actions: bool = False
     # Gymnasium wrappers for each environment, innermost first: module:Class or, with arguments,
     # '{module:Class: {a: 1}}'.
     wrappers: tuple[Maker, ...] = ()
@@ -50,6 +66,9 @@ class RLOptions(Definition):
     # Show a stack of uint8 colour frames, as FrameStackObservation gives it, as one image with the
     # channels of all frames, from 0 to 1. If false, it keeps its shape and its values up to 255.
     join_frames: bool = True
+    # Where an observation of three axes has its channels. With auto, the shape decides. bytes_only
+    # is the rule of release 0.1.0, which moves only the last axis of uint8, if it is at most 4.
+    image_layout: Literal["auto", "channels_first", "channels_last", "bytes_only"] = "auto"
     # Observe rendered frames, greyscale and square, in place of the state.
     pixels: bool = False
     # The side length of the rendered frames, in pixels. Unset: 64.
@@ -59,6 +78,9 @@ class RLOptions(Definition):
     frame_stack: Count | None = None
     # The worst and the best episode return. forward_transfer_auc uses them to normalise scores.
     score_bounds: tuple[float, ...] | None = None
+    # For each environment by its name, the returns that count as 0 and as 1, as in
+    # '{MinAtar/Breakout-v0: [0.5, 10]}'. All scores are then on that scale, and can be averaged.
+    reference_scores: Mapping[str, tuple[float, ...]] | None = None
 
     @property
     def frames(self) -> int:
@@ -83,6 +105,9 @@ class RLOptions(Definition):
         bounds = self.score_bounds
         if bounds is not None and (len(bounds) != 2 or bounds[0] >= bounds[1]):
             raise UserError(f"score_bounds must be a low and a high score, not {list(bounds)}.")
+        for name, ends in (self.reference_scores or {}).items():
+            if len(ends) != 2 or ends[0] >= ends[1]:
+                raise UserError(f"reference_scores needs a low and a high return for {name}.")
         if self.task_schedule and self.shift == "permute":
             raise UserError("task_schedule sets physics, so it cannot go with shift permute.")
         if isinstance(self.dataset, tuple) and (self.shift or self.task_schedule):

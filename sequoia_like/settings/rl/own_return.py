@@ -21,6 +21,12 @@ def shaping_wrappers(env: gym.Env[Any, Any]) -> list[str]:
     return [type(each).__name__ for each in layers(env)[:-1] if _may_change_the_return(each)]
 
 
+def has_only_our_shaping(env: gym.Env[Any, Any]) -> bool:
+    """A built-in benchmark means its scores to be the environment's own, and needs no warning."""
+    shaping = filter(_may_change_the_return, layers(env)[:-1])
+    return all(type(each).__module__.startswith("sequoia_like.") for each in shaping)
+
+
 class Meter:
     """Takes over the innermost environment's `step` and `reset`.
 
@@ -37,6 +43,8 @@ class Meter:
         # The innermost environment's latest observation and info.
         self.latest: tuple[Any, Any] = (None, {})
         self.is_under_way = False
+        # What the outermost wrapper gave at its latest reset.
+        self.reset_info: dict[str, Any] = {}
         self._earned = 0.0
         # What had been earned when a reset last got through the wrappers.
         self._earned_at_reset: float | None = None
@@ -67,6 +75,10 @@ class Meter:
             self.latest = self._call(self._own_reset, *arguments, **keywords)
         return self.latest
 
+    @property
+    def earned(self) -> float:
+        return self._earned
+
     def take(self) -> float:
         """The environment's own rewards since the last call."""
         earned, self._earned = self._earned, 0.0
@@ -75,7 +87,7 @@ class Meter:
     def start(self, seed: int) -> Any:
         """The first observation, or None if a wrapper goes on with the unfinished episode."""
         was_under_way, self._earned_at_reset = self.is_under_way, None
-        observation, _ = self._env.reset(seed=seed)
+        observation, self.reset_info = self._env.reset(seed=seed)
         # The return counts from the agent's first observation.
         self._earned = 0.0
         return None if was_under_way and self._earned_at_reset is None else observation
@@ -88,7 +100,7 @@ class Meter:
         """
         elapsed = [limit._elapsed_steps for limit in self._limits]
         self._earned_at_reset, self._holds_resets_back = None, insist
-        observation, _ = self._env.reset()
+        observation, self.reset_info = self._env.reset()
         self._holds_resets_back = False
         if self._earned_at_reset is not None:
             self._earned = self._earned_at_reset

@@ -13,6 +13,7 @@ from sequoia_like.settings.rl.memory import warn_of_wrappers_that_remember
 from sequoia_like.settings.rl.options import RLOptions
 from sequoia_like.settings.rl.stream import SEED_RANGE, TrainingStream, ValidationStream
 from sequoia_like.settings.rl.tasks import TaskSet
+from sequoia_like.settings.rl.workers import WorkerPool
 from sequoia_like.settings.source import Evaluation, Moment, Predictor, Stream, TaskSource
 
 MOST_EVALUATION_LANES = 64
@@ -24,6 +25,8 @@ class ReinforcementSource(TaskSource):
     def __init__(self, setting: RLOptions, config: Config) -> None:
         self._setting, self._config = setting, config
         self.tasks = tasks = TaskSet(setting, config.seed)
+        self._pool = WorkerPool(setting.env_workers)
+        self.objective_name = None if tasks.references is None else "normalised_return"
         self.observation_space, self.action_space = tasks.observation_space, tasks.action_space
         self.nb_tasks = tasks.count
         self.batch_size = setting.num_envs
@@ -64,6 +67,7 @@ class ReinforcementSource(TaskSource):
             warn_of_wrappers_that_remember(self.tasks)
         return TrainingStream(
             self.tasks,
+            self._pool,
             self._visits_of_fit(fit),
             drifts=self._setting.assumptions.stream == "drifts",
             steps_per_visit=self._steps_per_visit,
@@ -75,7 +79,9 @@ class ReinforcementSource(TaskSource):
         task = self.visits[fit]
         tasks = list(range(self.nb_tasks)) if task is None else [task]
         seed = derive_seed(self._config.seed, "valid episodes", fit)
-        return ValidationStream(self.tasks, tasks * self._setting.test_episodes_per_task, seed)
+        return ValidationStream(
+            self.tasks, self._pool, tasks * self._setting.test_episodes_per_task, seed
+        )
 
     def _quotas(self, subset: int | None) -> list[list[tuple[int, int]]]:
         """The task and the seed of each episode of each lane, the same in every evaluation."""
@@ -103,7 +109,7 @@ class ReinforcementSource(TaskSource):
         def goes_on(lane: int) -> bool:
             return any(task in wanted for task, _ in quotas[lane])
 
-        with closing(Lanes(self.tasks, len(quotas))) as lanes:
+        with closing(Lanes(self.tasks, len(quotas), pool=self._pool)) as lanes:
             playing = list(filter(goes_on, range(len(quotas))))
             for lane, quota in enumerate(quotas):
                 lanes.reset(lane, *quota.pop())
@@ -117,6 +123,9 @@ class ReinforcementSource(TaskSource):
                         playing.remove(lane)
                 lanes.refuse_endless_episodes()
         return Evaluation(list(metrics)).of_tasks(wanted)
+
+    def close(self) -> None:
+        self._pool.close()
 
     def describe_tasks(self) -> list[dict[str, Any]]:
         return [self.tasks.describe(task) for task in range(self.nb_tasks)]

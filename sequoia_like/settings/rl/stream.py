@@ -13,6 +13,7 @@ from sequoia_like.core.seeding import derive_seed
 from sequoia_like.settings.rl.demonstrations import demonstrate
 from sequoia_like.settings.rl.lanes import LONGEST_UNLIMITED_EPISODE, Lanes
 from sequoia_like.settings.rl.tasks import TaskSet
+from sequoia_like.settings.rl.workers import WorkerPool
 from sequoia_like.settings.source import LaneStream, Stream
 
 # Some environments pass their seed on to code that takes 32 bits.
@@ -20,10 +21,10 @@ SEED_RANGE = 2**31
 
 
 class _Playing(Stream):
-    def __init__(self, tasks: TaskSet, num_envs: int, is_training: bool) -> None:
+    def __init__(self, tasks: TaskSet, pool: WorkerPool, num_envs: int, is_training: bool) -> None:
         self.batch_size = num_envs
         self._tasks = tasks
-        self._lanes = Lanes(tasks, num_envs, is_training)
+        self._lanes = Lanes(tasks, num_envs, is_training, pool)
 
     def boundaries_passed(self) -> int:
         return 0
@@ -47,13 +48,14 @@ class TrainingStream(_Playing, LaneStream):
     def __init__(
         self,
         tasks: TaskSet,
+        pool: WorkerPool,
         visits: Sequence[int | None],
         drifts: bool,
         steps_per_visit: int,
         num_envs: int,
         seed: int,
     ) -> None:
-        super().__init__(tasks, num_envs, is_training=True)
+        super().__init__(tasks, pool, num_envs, is_training=True)
         self._visits = visits
         self._drifts = drifts
         self._steps_per_visit = steps_per_visit
@@ -159,8 +161,10 @@ class ValidationStream(_Playing):
     Its rewards and endings are those that are scored.
     """
 
-    def __init__(self, tasks: TaskSet, task_of_lane: Sequence[int], seed: int) -> None:
-        super().__init__(tasks, len(task_of_lane), is_training=False)
+    def __init__(
+        self, tasks: TaskSet, pool: WorkerPool, task_of_lane: Sequence[int], seed: int
+    ) -> None:
+        super().__init__(tasks, pool, len(task_of_lane), is_training=False)
         self._task_of_lane = task_of_lane
         self._seed = seed
         self._unfinished: set[int] = set()

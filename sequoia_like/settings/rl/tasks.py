@@ -2,15 +2,19 @@
 
 import copy
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
-from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.errors import NoEffect, UserError, warn
 from sequoia_like.core.seeding import numpy_generator
+from sequoia_like.envs.packages import is_a_game
 from sequoia_like.settings.rl.frames import Stacked
+from sequoia_like.settings.rl.images import ImageRule
+from sequoia_like.settings.rl.inspection import habits_of
 from sequoia_like.settings.rl.making import EnvironmentFactory, time_limit, users_wrappers
 from sequoia_like.settings.rl.observations import (
     ObservationCodec,
@@ -18,9 +22,10 @@ from sequoia_like.settings.rl.observations import (
     has_byte_images,
     has_stacked_frames,
     hull,
+    parts_of,
 )
 from sequoia_like.settings.rl.options import RLOptions
-from sequoia_like.settings.rl.own_return import shaping_wrappers
+from sequoia_like.settings.rl.own_return import has_only_our_shaping, shaping_wrappers
 from sequoia_like.settings.rl.permutations import Permutations
 from sequoia_like.settings.rl.physics import physics_of
 from sequoia_like.settings.rl.statistics import Statistics
@@ -36,6 +41,8 @@ class TaskSet:
     first_task = 0
 
     def __init__(self, setting: RLOptions, seed: int) -> None:
+        self.moot_options: tuple[str, ...] = ()
+        self._warnings: set[str] = set()
         listed = isinstance(setting.dataset, tuple)
         makers = setting.dataset if isinstance(setting.dataset, tuple) else (setting.dataset,)
         self.factories = [
@@ -45,19 +52,22 @@ class TaskSet:
                 setting.max_episode_steps,
                 setting.side,
                 setting.frames,
-                setting.join_frames,
+                ImageRule(setting.image_layout, setting.join_frames),
             )
             for maker in makers
         ]
         with ExitStack() as stack:
             envs = [stack.enter_context(closing(factory())) for factory in self.factories]
-            self._read_spaces(envs, setting.join_frames)
+            self._read_spaces(envs)
             self._read_wrappers(envs, setting)
+            self._read_images(envs, setting)
             self.physics = physics_of(envs[0].unwrapped)
             self.time_limits = [time_limit(env) for env in envs]
             is_plain = not listed and self.factories[0].adds_nothing_to(envs[0])
             # The class of the one environment, if it is Gymnasium's own and has no wrappers.
             self.plain_class = type(envs[0].unwrapped) if is_plain else None
+            self._read_references(envs, setting)
+            self._read_habits(envs, setting)
 
         schedule = setting.task_schedule
         self.shift: str | None = None
@@ -89,15 +99,66 @@ class TaskSet:
         found = Statistics(envs)
         self.statistics = found if setting.wrapper_statistics == "shared" else Statistics([])
         self._untrained = copy.deepcopy(self.statistics)
-        spaces = [(env.env if isinstance(env, Stacked) else env).observation_space for env in envs]
-        self.has_byte_images = all(has_byte_images(each, setting.join_frames) for each in spaces)
-        matters = {
-            "scored_return": self.shaping_wrappers,
-            "wrapper_statistics": found,
-            "join_frames": any(map(has_stacked_frames, spaces)),
-        }
-        self.moot_options = tuple(name for name, reason in matters.items() if not reason)
-        self._warnings: set[str] = set()
+        self.are_wrappers_ours = all(map(has_only_our_shaping, envs))
+        self._note(scored_return=self.shaping_wrappers, wrapper_statistics=found)
+        if setting.env_workers and self.statistics:
+            raise UserError(
+                "env_workers cannot share the wrappers' running statistics. Use the method's "
+                "normalize_observations, or set wrapper_statistics to separate."
+            )
+
+    def _note(self, **matters: Any) -> None:
+        self.moot_options += tuple(name for name, reason in matters.items() if not reason)
+
+    def _read_images(self, envs: list[gym.Env[Any, Any]], setting: RLOptions) -> None:
+        unstacked = [env.env if isinstance(env, Stacked) else env for env in envs]
+        rules = [(self.factories[0].images.for_env(e), e.observation_space) for e in unstacked]
+        self.has_byte_images = all(has_byte_images(space, rule) for rule, space in rules)
+        parts = [(rule, part) for rule, space in rules for part in parts_of(space).values()]
+        has_channels = any(len(part.shape or ()) > 2 for _, part in parts)
+        if setting.image_layout.startswith("channels") and not has_channels:
+            raise NoEffect("image_layout", "on observations without three axes")
+        for rule, part in (pair for pair in parts if pair[0].is_ambiguous(pair[1])):
+            self.warn_once(
+                f"An observation of shape {part.shape} may have its channels first or last, and "
+                f"they are taken to be {'last' if rule.has_channels_last(part) else 'first'}. Set "
+                "image_layout to channels_first or channels_last."
+            )
+
+        def matters(rule: ImageRule, part: Any) -> bool:
+            others = [replace(rule, layout=layout) for layout in ("auto", "bytes_only")]
+            is_settled = setting.image_layout != "auto" and others[0].is_ambiguous(part)
+            return is_settled or any(o.effect_on(part) != rule.effect_on(part) for o in others)
+
+        self._note(
+            join_frames=any(has_stacked_frames(space) for _, space in rules),
+            image_layout=any(matters(*pair) for pair in parts),
+        )
+
+    def _read_references(self, envs: list[gym.Env[Any, Any]], setting: RLOptions) -> None:
+        names, given = [factory.name for factory in self.factories], setting.reference_scores
+        for name in (name for name in names if given is not None and name not in given):
+            raise UserError(f"reference_scores lacks {name}. Add it, or set the option to none.")
+        self.references = None if given is None else [given[name] for name in names]
+        games = {name for name, env in zip(names, envs, strict=True) if is_a_game(env)}
+        if given is None and len(games) > 1:
+            self.warn_once(
+                "These games' returns differ in size, so their mean favours the largest. To "
+                "normalise them, set reference_scores."
+            )
+
+    def _read_habits(self, envs: list[gym.Env[Any, Any]], setting: RLOptions) -> None:
+        pairs = zip(envs, self.factories, strict=True)
+        habits = [habits_of(env, factory.may_repeat_within_limit) for env, factory in pairs]
+        for factory, own in zip(self.factories, habits, strict=True):
+            factory.limits_outside = own.repeats_actions and setting.time_limit_counts == "steps"
+        gives_masks = any(own.gives_masks for own in habits)
+        self.reads_masks = gives_masks and setting.action_masks
+        self.masks_missing_actions = setting.mask_missing_actions
+        if self.masks_missing_actions and not isinstance(self.action_space, Discrete):
+            raise NoEffect("mask_missing_actions", "without discrete actions")
+        repeats = any(own.repeats_actions for own in habits)
+        self._note(action_masks=gives_masks, time_limit_counts=repeats)
 
     def fit_into(self, inputs: gym.Space[Any], actions: gym.Space[Any], first_task: int) -> None:
         """For a method that was built for other tasks, whose spaces may be larger."""
@@ -134,11 +195,18 @@ class TaskSet:
             self._warnings.add(message)
             warn(message)
 
-    def _read_spaces(self, envs: list[gym.Env[Any, Any]], joins_frames: bool) -> None:
-        self.codecs = [ObservationCodec(env.observation_space, joins_frames) for env in envs]
+    def _read_spaces(self, envs: list[gym.Env[Any, Any]]) -> None:
+        # `Stacked` has converted its frames already.
+        converted, rule = ImageRule("bytes_only", False), self.factories[0].images
+        self.codecs = [
+            ObservationCodec(
+                env.observation_space, converted if isinstance(env, Stacked) else rule.for_env(env)
+            )
+            for env in envs
+        ]
         # Tasks may differ in their number of channels and of discrete actions, which are padded.
         shapes = [{key: box.shape[1:] for key, box in codec.boxes.items()} for codec in self.codecs]
-        spaces = [env.action_space for env in envs]
+        self.native_spaces = spaces = [env.action_space for env in envs]
         discrete = [space for space in spaces if isinstance(space, Discrete)]
         for task, env in enumerate(envs):
             if shapes[task] != shapes[0] or (
@@ -201,8 +269,16 @@ class TaskSet:
     def factory_index(self, task: int) -> int:
         return task if self.shift is None else 0
 
+    def score_of(self, task: int, episode_return: float) -> float:
+        if self.references is None:
+            return episode_return
+        low, high = self.references[self.factory_index(task)]
+        return (episode_return - low) / (high - low)
+
     def describe(self, task: int) -> dict[str, Any]:
         described: dict[str, Any] = {"environment": self.factories[self.factory_index(task)].name}
+        if self.references is not None:
+            described["reference_scores"] = self.references[self.factory_index(task)]
         if self.shift == "physics":
             described["parameters"] = self.parameters[task]
         return described | ({} if self.permutations is None else self.permutations.describe(task))

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from sequoia_like.core.errors import UserError
+from sequoia_like.settings.rl.inspection import MASK
 from sequoia_like.settings.rl.observations import Arrays
-from sequoia_like.settings.rl.own_return import Meter
 from sequoia_like.settings.rl.tasks import TaskSet
 from sequoia_like.settings.rl.wrapped_env import WrappedEnv
 
@@ -31,6 +32,10 @@ class VectorEnv(ABC):
         self.x: Arrays = {
             key: np.zeros((count, *box.shape), np.float32) for key, box in tasks.boxes.items()
         }
+        # Likewise, which of their environments' own actions are legal.
+        self.masks: np.ndarray | None = None
+        if tasks.reads_masks or tasks.masks_missing_actions:
+            self.masks = np.ones((count, tasks.native_actions.shape[1]), dtype=bool)
 
     @abstractmethod
     def choose(self, lane: int, task: int) -> None:
@@ -45,6 +50,17 @@ class VectorEnv(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray, lanes: Sequence[int]) -> Outcomes:
         """`actions` has a row for every lane, as the environment takes it."""
+
+    def reading(self, lane: int) -> tuple[float, bool]:
+        """Of a lane's `Meter`: what has been earned, and whether the episode is under way."""
+        raise NotImplementedError
+
+    def clear_reading(self, lane: int) -> None:
+        raise NotImplementedError
+
+    def next_life(self, lane: int) -> bool:
+        """Whether the environment's episode goes on, now that a wrapper has ended its own."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """Release the environments."""
@@ -69,8 +85,21 @@ class GymnasiumVectorEnv(VectorEnv):
     def set_parameters(self, lane: int, parameters: Mapping[str, float]) -> None:
         self._envs[lane].set_parameters(parameters)
 
+    def _note_mask(self, lane: int, info: Mapping[str, Any], has_ended: bool = False) -> None:
+        if self.masks is None or not self.tasks.reads_masks:
+            return
+        count = int(self._envs[lane].action_space.n)
+        mask = np.asarray(info.get(MASK, np.ones(count)), dtype=bool)
+        if mask.shape != (count,) or not (mask.any() or has_ended):
+            raise UserError(
+                f"info[{MASK!r}] must have an entry for each of the {count} actions, and allow one "
+                f"until the episode ends, but it is {info[MASK]}."
+            )
+        self.masks[lane, :count] = mask if mask.any() else True
+
     def reset(self, lane: int, seed: int) -> None:
-        observation = self._envs[lane].reset(seed)
+        observation, info = self._envs[lane].reset(seed)
+        self._note_mask(lane, info)
         for array in self.x.values():
             array[lane] = 0
         self._codecs[lane].write(observation, self.x, lane)
@@ -83,17 +112,22 @@ class GymnasiumVectorEnv(VectorEnv):
             observation, reward, is_terminal, is_cut, info = self._envs[lane].step(given[lane])
             self._codecs[lane].write(observation, self.x, lane)
             rewards[lane], terminated[lane], truncated[lane] = reward, is_terminal, is_cut
+            if self.masks is not None:
+                self._note_mask(lane, info, is_terminal or is_cut)
             if info and (verdict := info.get("is_success", info.get("success"))) is not None:
                 verdicts[lane] = bool(verdict)
         return Outcomes(rewards, terminated, truncated, verdicts)
 
-    def meter(self, lane: int) -> Meter:
-        meter: Meter = self._envs[lane].meter
-        return meter
+    def reading(self, lane: int) -> tuple[float, bool]:
+        meter = self._envs[lane].meter
+        return meter.earned, meter.is_under_way
+
+    def clear_reading(self, lane: int) -> None:
+        self._envs[lane].meter.take()
 
     def next_life(self, lane: int) -> bool:
-        """Whether the environment's episode goes on, now that a wrapper has ended its own."""
         if (observation := self._envs[lane].next_life()) is not None:
+            self._note_mask(lane, self._envs[lane].meter.reset_info)
             self._codecs[lane].write(observation, self.x, lane)
         return observation is not None
 

@@ -29,6 +29,7 @@ class WrappedEnv:
 
     def _make(self) -> None:
         self._env = env = self._factory()
+        self.action_space = env.action_space
         self._meter = Meter(env) if self._tasks.is_metered else None
         self._places = places(env) if self._statistics else {}
         self._scalers = [each for each in layers(env) if isinstance(each, NormalizeReward)]
@@ -46,16 +47,16 @@ class WrappedEnv:
         self._parameters = parameters
         self._tasks.physics.apply(self._env.unwrapped, parameters)
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> tuple[Any, dict[str, Any]]:
         if not self._is_training:
             # Training has moved on since a validation lane's last episode.
             self._statistics.lend(self._places, frozen=True)
         self._recent, self._calls = {}, 0
         self._note_statistics()
         if self._meter is None:
-            return self._env.reset(seed=seed)[0]
+            return self._env.reset(seed=seed)
         if (observation := self._meter.start(seed)) is not None:
-            return observation
+            return observation, self._meter.reset_info
         # A wrapper that counts lives cannot be made to give up its game.
         self.close()
         self._make()

@@ -5,13 +5,20 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor, nn
 
 from sequoia_like.core.batch import Observations
-from sequoia_like.core.distributions import Categorical, Normal, Prediction
+from sequoia_like.core.distributions import (
+    MASKED,
+    Categorical,
+    MultiCategorical,
+    Normal,
+    Prediction,
+)
 from sequoia_like.core.options import Count, Fraction, NonNegative
 from sequoia_like.core.search import DISCOUNTS, tunable
+from sequoia_like.core.spaces import options_of_choices
 from sequoia_like.methods.baseline.heads.base import HeadSpec, OutputHead
 from sequoia_like.methods.networks.layers import initialise_orthogonally
 from sequoia_like.methods.rollouts.cuts import Cut, WholeEpisodes
@@ -48,7 +55,7 @@ class MemoryOptions:
 
 
 class ActorHead(OutputHead):
-    """A Categorical policy, or a Normal one whose deviation is learned apart from the state."""
+    """A policy of one or several choices, or a Normal whose deviation is not the state's."""
 
     @dataclass
     class HParams(OutputHead.HParams):
@@ -59,29 +66,47 @@ class ActorHead(OutputHead):
 
     kind = "rl"
     is_policy_gradient = True
-    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box, MultiDiscrete, MultiBinary)
     learner_defaults: ClassVar[dict[str, Any]] = {
         "hidden": (64, 64),
         "activation": "tanh",
         "max_grad_norm": 0.5,
     }
+    is_padding: Tensor
 
     def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
         super().__init__(spec, hparams)
         space = spec.action_space
-        outputs = int(space.n) if isinstance(space, Discrete) else len(self.centre)
+        self._has_choices = isinstance(space, MultiDiscrete | MultiBinary)
+        if isinstance(space, MultiDiscrete | MultiBinary):
+            counts = torch.tensor(options_of_choices(space))
+            is_padding = torch.arange(int(counts.max())) >= counts[:, None]
+            self.register_buffer("is_padding", is_padding, persistent=False)
+            outputs = is_padding.numel()
+        else:
+            outputs = int(space.n) if isinstance(space, Discrete) else len(self.centre)
         self.actor = self.make_network(outputs)
         # A small last layer starts the policy near uniform.
         initialise_orthogonally(self.actor, output_gain=0.01)
-        self.log_std = None if isinstance(space, Discrete) else nn.Parameter(torch.zeros(outputs))
+        self.log_std = nn.Parameter(torch.zeros(outputs)) if isinstance(space, Box) else None
 
     def forward(self, observations: Observations, representations: Tensor) -> Prediction:
         output = self.actor(representations).float()
+        if self._has_choices:
+            logits = output.unflatten(1, self.is_padding.shape).masked_fill(self.is_padding, MASKED)
+            return Prediction(self.to_environment(logits.argmax(-1)), MultiCategorical(logits))
         if self.log_std is None:
             return Prediction(output.argmax(-1), Categorical(output))
         return Prediction(
             self.to_environment(output), Normal(output, self.log_std.expand_as(output))
         )
+
+    def to_environment(self, sample: Tensor) -> Tensor:
+        if not self._has_choices:
+            return super().to_environment(sample)
+        space: Any = self.spec.action_space
+        start = torch.as_tensor(getattr(space, "start", 0), device=sample.device)
+        return sample.reshape(len(sample), *space.shape) + start
 
     def actor_parameters(self) -> Iterator[nn.Parameter]:
         yield from self.actor.parameters()

@@ -39,6 +39,7 @@ class Successors:
     model: "OffPolicyModel"
     task: int
     raw_x: Inputs
+    action_mask: Tensor | None = None
 
     @property
     def x(self) -> Inputs:
@@ -47,7 +48,8 @@ class Successors:
         return self.raw_x if normaliser is None else normaliser(self.raw_x, self.task)
 
     def policy(self) -> Any:
-        return self.model.distribution(self.raw_x, self.task)
+        policy: Any = self.model.distribution(self.raw_x, self.task)
+        return policy if self.action_mask is None else policy.among(self.action_mask)
 
     def by_targets(self, function: Callable[[], T]) -> T:
         """Within `function`, `policy` and the critics are the target networks."""
@@ -73,8 +75,8 @@ def n_step_rewards(rollout: Rollout, most: int, gamma: float) -> NStepRewards:
         lasts += goes_on
         total = total + goes_on * discounts * rewards.y[lasts, lanes]
         discounts = torch.where(goes_on, gamma * discounts, discounts)
-    last = Rewards(rewards.y, rewards.terminated, next_x=rewards.next_x)[lasts, lanes]
-    return NStepRewards(total, last.terminated, next_x=last.next_x, discounts=discounts)
+    last = replace(rewards, truncated=None, success=None)[lasts, lanes]
+    return NStepRewards(**vars(last) | {"y": total}, discounts=discounts)
 
 
 class OffPolicy(Replay):
@@ -163,7 +165,7 @@ class OffPolicyHead(OutputHead):
 
     def uniform(self, policy: Distribution, generator: torch.Generator) -> Tensor:
         if isinstance(policy, Categorical):
-            return torch.randint(policy.logits.shape[1], (policy.batch_size,), generator=generator)
+            return policy.sample_uniformly(generator)
         return self.unsquash(2 * torch.rand(policy.outputs().shape, generator=generator) - 1)
 
     def explore(self, policy: Any, generator: torch.Generator, learner: Learner) -> Tensor:
@@ -203,14 +205,15 @@ class OffPolicyModel(TargetNetworkModel):
     def bootstrapped(self, rows: Rows) -> Tensor:
         def next_value(task: int, successors: Observations) -> Tensor:
             head: Any = self.heads[task]
-            return head.next_value(Successors(self, task, successors.x))
+            return head.next_value(Successors(self, task, successors.x, successors.action_mask))
 
         options, rewards = self.heads[0].hparams, rows.rewards
         assert rewards.terminated is not None
         # A successor is valued by the head of the task in which its step was played.
         groups = self.heads.groups(rows.observations)
+        successors = Observations(rewards.next_x, action_mask=rewards.next_action_mask)
         with evaluating(self), torch.no_grad():
-            future = by_task(groups, next_value, Observations(rewards.next_x)).float()
+            future = by_task(groups, next_value, successors).float()
         future = future.masked_fill(rewards.terminated, 0)
         discounts: Any = rewards.discounts if isinstance(rewards, NStepRewards) else options.gamma
         y = options.reward_scale * rewards.y + discounts * future

@@ -1,6 +1,8 @@
 """The routine of agents that learn from a buffer of past steps."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -11,11 +13,13 @@ from sequoia_like.core.options import Count
 from sequoia_like.core.spaces import flat_size
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.agents.shared.target_networks import TargetNetworkModel
+from sequoia_like.methods.data.frames import FrameBuffer
 from sequoia_like.methods.data.replay_buffer import ReplayBuffer
 from sequoia_like.methods.driver.routine import Routine
 
 _MOST_STEPS, _MOST_BYTES = 1_000_000, 2**31
 _WARMUP_STEPS = 1000
+_LEAST_PIXELS = 32 * 32
 
 
 @dataclass
@@ -40,6 +44,16 @@ def _observation_bytes(setting: SettingView) -> int:
     return sum(flat_size(p) * (1 if packs and len(p.shape or ()) == 3 else 4) for p in parts)
 
 
+def _frame_sides(setting: SettingView) -> tuple[int, ...] | None:
+    """None unless it pays to hold each frame once. Small ones are quicker kept in their rows."""
+    space = setting.observation_space
+    parts = space.spaces.values() if isinstance(space, Dict) else [space]
+    sides = {shape[1:] for part in parts if len(shape := part.shape or ()) == 3}
+    if not setting.has_byte_images or len(sides) != 1:
+        return None
+    return own if math.prod(own := sides.pop()) >= _LEAST_PIXELS else None
+
+
 def former_buffer_size(options: ReplayOptions, setting: SettingView) -> dict[str, Any]:
     """Release 0.1.0 took every step for two observations of floats. Ask before `make_buffer`."""
     size = _steps_that_fit(8 * flat_size(setting.observation_space))
@@ -58,6 +72,10 @@ def make_buffer(
     options.buffer = options.buffer or ("reset" if has_boundaries else "keep")
     if options.buffer == "reset" and not has_boundaries:
         raise UserError(f"buffer reset needs task boundaries, and {setting.name} tells none.")
+    sides = _frame_sides(setting) if observations_per_step > 1 else None
+    if sides is not None and options.buffer != "reservoir":
+        # A successor is then the next step's observation. How many frames are stacked is unknown.
+        observations_per_step = 1
     fitting = _steps_that_fit(observations_per_step * _observation_bytes(setting))
     options.buffer_size = options.buffer_size or fitting
     if options.buffer_size < steps_per_entry:
@@ -66,7 +84,8 @@ def make_buffer(
             "nothing."
         )
     policy: Any = "reservoir" if options.buffer == "reservoir" else "latest"
-    return ReplayBuffer(options.buffer_size // steps_per_entry, generator, policy)
+    make = ReplayBuffer if sides is None else partial(FrameBuffer, sides)
+    return make(options.buffer_size // steps_per_entry, generator, policy)
 
 
 def settle_warmup(options: Any, setting: SettingView) -> None:

@@ -34,6 +34,9 @@ class TargetNetworkModel(BaselineModel):
         self._followed: list[Tensor] = list(followed.values())
         self._swap = WeightSwap(self, followed)
 
+    def stored_bytes(self) -> int:
+        return sum(copy.nbytes for copy in self.trailing.buffers())
+
     @torch.no_grad()
     def polyak_update(self, tau: float) -> None:
         """θ̄ ← θ̄ + τ·(θ − θ̄)."""

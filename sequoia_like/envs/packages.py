@@ -1,0 +1,57 @@
+"""What the benchmarks' packages need before they behave as Gymnasium asks."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import gymnasium as gym
+
+from sequoia_like.core.errors import require_extra
+
+# The key in an environment's `metadata` that settles an image whose shape is ambiguous.
+LAYOUT = "image_layout"
+
+
+class _SeededMinAtar(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        # Seaquest has 10 × 10 × 10.
+        self.metadata = env.metadata | {LAYOUT: "channels_last"}
+
+    def reset(self, **arguments: Any) -> Any:
+        # A sticky step would repeat the last action of the episode before.
+        self.unwrapped.game.last_action = 0  # type: ignore[attr-defined]
+        return super().reset(**arguments)
+
+
+def maker_of(name: str) -> str | Callable[..., gym.Env[Any, Any]]:
+    """A function for the environments that are built here, and otherwise the id, now registered."""
+    family, _, own = name.partition("/")
+    if family == "atari" and name not in gym.registry:
+        require_extra("ale_py")
+        return partial(import_module("sequoia_like.envs.atari").atari, own)
+    if family == "MinAtar" and not any(key.startswith("MinAtar/") for key in gym.registry):
+        require_extra("minatar")
+        import_module("minatar.gym").register_envs()
+    if (family == "ALE" or "NoFrameskip-v" in name) and name not in gym.registry:
+        require_extra("ale_py")
+        import_module("ale_py")
+    return name
+
+
+def to_make(name: Any) -> Any:
+    """Given the id, Gymnasium would call MinAtar's -v0 out of date. It only has more actions."""
+    return gym.registry.get(name, name) if name.startswith("MinAtar/") else name
+
+
+def repaired(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    """So that a seed alone decides an episode."""
+    is_minatar = type(env.unwrapped).__module__.startswith("minatar.")
+    return _SeededMinAtar(env) if is_minatar else env
+
+
+def is_a_game(env: gym.Env[Any, Any]) -> bool:
+    """Of a package in which each game has scores of its own size."""
+    module = type(env.unwrapped).__module__
+    return module.startswith(("minatar.", "ale_py.", "sequoia_like.envs.atari"))

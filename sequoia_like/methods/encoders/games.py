@@ -1,0 +1,60 @@
+"""The encoders that are usual in RL from pictures."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from gymnasium.spaces import Dict, Space
+from torch import Tensor, nn
+
+from sequoia_like.core.errors import UserError
+from sequoia_like.methods.networks.layers import FlattenInputs
+from sequoia_like.methods.networks.torch_internals import Chain
+
+
+class ChannelNorm(nn.Module):
+    """Layer norm over the channels of each pixel."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+def convolutions(
+    shape: Sequence[int], stages: Sequence[tuple[int, int, int]], features: int, layer_norm: bool
+) -> nn.Module:
+    """Each stage is the filters, the kernel and the stride of a convolution without padding."""
+    (channels, *sides), layers = shape, list[nn.Module]()
+    for filters, kernel, stride in stages:
+        layers += [nn.Conv2d(channels, filters, kernel, stride)]
+        layers += [*[ChannelNorm(filters)] * layer_norm, nn.ReLU()]
+        channels, sides = filters, [(side - kernel) // stride + 1 for side in sides]
+    if min(sides) < 1:
+        raise UserError(f"Images of shape {tuple(shape)} are too small for this encoder. Use conv.")
+    layers += [nn.Flatten(), nn.Linear(channels * sides[0] * sides[1], features)]
+    layers += [*[nn.LayerNorm(features)] * layer_norm, nn.ReLU()]
+    for layer in (layer for layer in layers if isinstance(layer, nn.Conv2d | nn.Linear)):
+        nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+    return Chain(*layers)
+
+
+class ByPart(nn.Module):
+    """For a dict of images and vectors: an encoder for each image, beside the plain vectors."""
+
+    def __init__(self, space: Dict, make: Callable[[Space[Any]], nn.Module]) -> None:
+        super().__init__()
+        self._keys = sorted(space.spaces)
+        parts = (space[key] for key in self._keys)
+        self.parts = nn.ModuleList(make(p) if is_image(p) else FlattenInputs() for p in parts)
+
+    def forward(self, x: dict[str, Tensor]) -> Tensor:
+        pairs = zip(self._keys, self.parts, strict=True)
+        return torch.cat([encode(x[key]).flatten(1) for key, encode in pairs], 1)
+
+
+def is_image(space: Space[Any]) -> bool:
+    return len(space.shape or ()) == 3
