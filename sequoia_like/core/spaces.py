@@ -53,6 +53,15 @@ def options_of_choices(space: MultiDiscrete | MultiBinary) -> np.ndarray:
     )
 
 
+def have_same_choices(first: Any, second: Any) -> bool:
+    """A stored space has lost its type of integers, and whether its size was given as a shape."""
+    if type(first) is not type(second) or not isinstance(first, MultiDiscrete | MultiBinary):
+        return False
+    start, other = (getattr(space, "start", 0) for space in (first, second))
+    are_alike = np.array_equal(options_of_choices(first), options_of_choices(second))
+    return are_alike and first.shape == second.shape and np.array_equal(start, other)
+
+
 def zeros_in(space: Space[Any], rows: int) -> Any:
     """A batch of inputs of the space's shape."""
     if isinstance(space, Dict):

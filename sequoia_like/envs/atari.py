@@ -49,6 +49,9 @@ class AtariGame(gym.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.ale.restoreState(self._start)
+        # Some games, such as Qbert, keep counts that are no part of a saved state.
+        self.ale.reset_game()
+        self.ale.restoreState(self._start)
         return self._play(_NOOP, int(self.np_random.integers(1, _MOST_NOOPS + 1)))[0], {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

@@ -18,3 +18,10 @@ reference_scores:
   MinAtar/SpaceInvaders-v0: [2.9, 44]
 encoder: minatar
 reset_optimizer: true
+
+# Chosen on validation episodes with seed 10. With ewc, 3 forgot half and 100 learned a third.
+methods:
+  pqn+ewc:
+    ewc: {coefficient: 30}
+  pqn+clone:
+    clone: {coefficient: 10}

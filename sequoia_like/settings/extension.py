@@ -27,15 +27,8 @@ from sequoia_like.settings.source import Moment, TaskSource
 # What the learned weights and the stored samples were made for.
 _OF_THE_INPUTS = (
     *("seed", "transforms", "normalize", "max_text_bytes"),
-    *(
-        "pixels",
-        "frame_stack",
-        "join_frames",
-        "image_layout",
-        "action_masks",
-        "mask_missing_actions",
-        "wrapper_statistics",
-    ),
+    *("pixels", "frame_stack", "join_frames", "image_layout", "wrapper_statistics"),
+    "mask_missing_actions",
 )
 # Beside any weight or rate, these options of a method leave its state as valid as it was.
 _OF_TRAINING = (

@@ -23,13 +23,14 @@ def check_headline(setting: Definition, view: SettingView, method: Method, confi
         "a classification problem": (is_pooled, view.is_classification),
         "eval_every": (name in OF_CURVES, config.eval_every is not None),
         "reference_runs": (name == "forward_transfer_auc", config.reference_runs),
+        "reference_scores": (stem == "isolated", bool(getattr(setting, "reference_scores", None))),
         "an RL setting": (name == "success_rate", is_rl),
         "monitor_training_performance": (
             name == "online",
             getattr(setting, "monitor_training_performance", is_rl),
         ),
         "several tasks, one after another": (
-            name in _ACROSS_TASKS,
+            name in _ACROSS_TASKS or stem == "isolated",
             view.nb_tasks > 1 and view.assumptions.stream != "mixed",
         ),
         "evaluate_tasks all": (name in OF_ALL_TASKS, config.evaluate_tasks == "all"),

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from sequoia_like import Config, SequoiaWarning
+from sequoia_like import Config, Results, SequoiaWarning
 from sequoia_like.methods import make_method
 from sequoia_like.settings.rl.tasks import TaskSet
 from tests.support.crashes import Crash, Stop
 from tests.support.data import tiny
 
 
-def played(env, seed, steps=40):
+def played(env, seed, steps=150):
     seen = [env.reset(seed=seed)[0]]
     for action in np.random.default_rng(0).integers(6, size=steps):
         observation, _, terminated, *_ = env.step(action)
@@ -20,7 +20,7 @@ def played(env, seed, steps=40):
     return np.stack(seen).tobytes()
 
 
-@pytest.mark.parametrize(("name", "seeds"), [("MinAtar/Seaquest-v0", 60), ("atari/Krull", 3)])
+@pytest.mark.parametrize(("name", "seeds"), [("MinAtar/Seaquest-v0", 60), ("atari/Qbert", 4)])
 def test_a_seed_alone_decides_an_episode(name, seeds):
     make = TaskSet(
         tiny("incremental_rl", dataset=name, nb_tasks=1, max_episode_steps=99), 0
@@ -40,6 +40,20 @@ def test_minatars_games_go_together():
         observation, x = tasks.factories[index]().reset(seed=0)[0], np.zeros((1, 10, 10, 10))
         codec.write(observation, {None: x}, 0)
         assert (x[0, 0] == observation[..., 0]).all()
+
+
+def test_coras_metrics_by_hand():
+    # As returns, the rows are 2 0 4, 10 5 4, 6 20 8 and 5 10 2.
+    scores = (np.array([[2, 0, 4], [10, 5, 4], [6, 20, 8], [5, 10, 2]]) - 1) / 2
+    metrics = Results(
+        **{"setting": "", "method": "", "seed": 0, "lower_is_better": False},
+        objective_name="normalised_return",
+        initial_scores=scores[0],
+        transfer_matrix=scores[1:],
+        tasks=[{"reference_scores": [1, 3]}] * 3,
+    ).metrics
+    assert metrics["isolated_forgetting"] == pytest.approx(10 * (4 / 10 + 1 / 10 + 10 / 20) / 3)
+    assert metrics["isolated_transfer"] == pytest.approx(10 * (5 / 20 + 0 / 8 + 4 / 8) / 3)
 
 
 def test_ataris_learner_has_lives_and_clipped_rewards_but_the_game_is_scored():

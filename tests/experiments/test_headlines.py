@@ -46,7 +46,7 @@ def test_the_headline_ranks_and_the_objective_stays_what_it_is(tmp_path):
     assert "| 2 | even | 1 | 0.600 | 0.800 | -0.050 |" in text
     assert "Pooled last is the accuracy over all samples" in text
     page = Page(report.to_html()).texts
-    assert "first: 0.850 at 1.5" in page and "accuracy" in page
+    assert "first: 0.850 at 1.5" in page and "accuracy on all tasks" in page
     assert "| 1 | even | 1 | 0.600 |" in Report.load(tmp_path, headline="objective").to_markdown()
 
 

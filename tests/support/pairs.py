@@ -74,6 +74,8 @@ def tiny_run(method, setting_name):
         for name in strategies:
             if issubclass(find(name), ConsolidatingStrategy):
                 options[name] = options.get(name, {}) | {"consolidate_every": 40}
+    if learner == "pqn" and {"redo", "cbp", "hat"} & {*strategies}:
+        options["layer_norm"] = False
     if learner in _NO_MLP:
         return options | _NO_MLP[learner]
     if setting.assumptions.kind == "sl" and "gdumb" not in strategies:

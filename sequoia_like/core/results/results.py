@@ -22,6 +22,7 @@ from sequoia_like.core.results.transfer import (
     CurvePoint,
     curve_metrics,
     forward_transfer_auc,
+    isolated_metrics,
     matrix_metrics,
     with_none,
 )
@@ -134,8 +135,18 @@ class Results:
             **curve_metrics(self.curve, first_rows, self.lower_is_better),
             **pooled_metrics(self.pooled, self.pooled_curve),
             **{name: values[-1] for name, values in self.analysis.items()},
+            **self._isolated_metrics(),
             **success,
         }
+
+    def _isolated_metrics(self) -> dict[str, float | None]:
+        if not (self.tasks and all("reference_scores" in task for task in self.tasks)):
+            return {}
+        low, high = np.array([task["reference_scores"] for task in self.tasks]).T
+        rows = [self.initial_scores, *self.transfer_matrix]
+        returns = low + (high - low) * np.array([*rows, *(point.scores for point in self.curve)])
+        largest = np.abs(np.nan_to_num(returns)).max(0)
+        return isolated_metrics(returns[: len(rows)], largest, self.first_rows)
 
     average_incremental = _metric("average_incremental")
     forgetting = _metric("forgetting")

@@ -48,6 +48,22 @@ def matrix_metrics(
     }
 
 
+def isolated_metrics(
+    returns: np.ndarray, largest: np.ndarray, first_rows: np.ndarray
+) -> dict[str, float | None]:
+    """CORA's (Powers et al., 2022), from the returns before training and after each row.
+
+    Each is ten times a mean over pairs of tasks: of what the first visit to one does to the other,
+    as a share of the other's `largest` absolute return.
+    """
+    gains = 10 * np.diff(returns, axis=0) / np.where(largest, largest, 1)
+    pairs = [(gains[row, j], own, row) for j, own in enumerate(first_rows) for row in first_rows]
+    return {
+        "isolated_forgetting": _mean([-gain for gain, own, row in pairs if row > own]),
+        "isolated_transfer": _mean([gain for gain, own, row in pairs if row < own]),
+    }
+
+
 def curve_metrics(
     curve: Sequence[CurvePoint], first_rows: np.ndarray, lower_is_better: bool
 ) -> dict[str, float | None]:

@@ -57,17 +57,18 @@ class Agent:
         """Call it before the first observation of each episode."""
         self._playing = None
 
-    def act(self, observation: Any, task: int | None = None) -> Any:
+    def act(self, observation: Any, task: int | None = None, *, action_mask: Any = None) -> Any:
         """The action for the environment's `step`. The run's wrappers are applied on the way."""
         view, is_told = self.view, self.view.assumptions.test_task_labels
         number = int(checked_tasks(task, view))
         if self._playing not in (None, number):
             raise UserError("The task has changed within an episode. Call reset first.")
         episode, is_first = self._episode_of(number), self._playing is None
+        allowed = episode.allowed(action_mask)
 
         def choose(x: Any, is_start: bool) -> np.ndarray:
             labels = torch.tensor([number]) if is_told else None
-            seen = Observations(x, labels, torch.tensor([is_start]))
+            seen = Observations(x, labels, torch.tensor([is_start]), action_mask=allowed)
             answer = self.method.get_actions(seen, view.action_space)
             return checked_actions(answer, 1, view.action_space).numpy()
 

@@ -116,9 +116,15 @@ class SoftHead(OffPolicyHead):
             )
         terms["actor"] = -value.mean()
         if self.hparams.learn_temperature:
-            excess = entropy.detach().mean() - self.target_entropy
+            excess = entropy.detach().mean() - self._entropy_wanted(forward_pass.observations)
             terms["temperature"] = self.log_temperature.exp() * excess
         return Loss.of_terms(self.loss_name, terms)
+
+    def _entropy_wanted(self, observations: Observations) -> Tensor | float:
+        """Under a mask, the same share of the most that the legal actions can have."""
+        if (allowed := observations.action_mask) is None or allowed.shape[1] == 1:
+            return self.target_entropy
+        return self.target_entropy * allowed.sum(1).log().mean() / math.log(allowed.shape[1])
 
     def actor_parameters(self) -> Iterator[nn.Parameter]:
         return self.actor.parameters()

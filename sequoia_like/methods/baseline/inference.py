@@ -72,7 +72,9 @@ class TaskInference(nn.Module):
             return candidates[
                 torch.cdist(representations.float(), self.prototypes[candidates]).argmin(1)
             ]
-        distributions = [
+        distributions: list[Any] = [
             heads[task](observations, representations).distribution for task in candidates.tolist()
         ]
+        if (allowed := observations.action_mask) is not None:
+            distributions = [each.among(allowed) for each in distributions]
         return candidates[torch.stack([d.log_prob(d.mode()) for d in distributions]).argmax(0)]

@@ -141,9 +141,19 @@ class BaselineMethod(DrivenMethod):
     @classmethod
     def _defaults_for(cls, head: type[OutputHead]) -> dict[str, Any]:
         """The head's defaults, but for those that a subclass's `HParams` declares anew."""
-        inherited = set(fields(cls.HParams)) & set(fields(BaselineMethod.HParams))
-        names = {field.name for field in inherited}
+        names = cls._inherited_options()
         return {name: value for name, value in head.learner_defaults.items() if name in names}
+
+    @classmethod
+    def _inherited_options(cls) -> set[str]:
+        return {
+            each.name for each in set(fields(cls.HParams)) & set(fields(BaselineMethod.HParams))
+        }
+
+    @property
+    def _has_our_layer_norm(self) -> bool:
+        """A subclass from before this option may have one of its own by that name."""
+        return "layer_norm" in self._inherited_options()
 
     def _choose_head(self, setting: SettingView) -> type[OutputHead]:
         kind, space = setting.assumptions.kind, setting.action_space
@@ -229,7 +239,7 @@ class BaselineMethod(DrivenMethod):
             unused["hidden"] = "unless the encoder is mlp"
             if not self.head_class.uses_activation(self.head_hparams):
                 unused["activation"] = "without the mlp encoder or hidden_layers"
-        if self.hparams.encoder not in WITH_LAYER_NORM:
+        if self.hparams.encoder not in WITH_LAYER_NORM and self._has_our_layer_norm:
             unused["layer_norm"] = f"unless the encoder is one of {', '.join(WITH_LAYER_NORM)}"
         if not multihead or setting.assumptions.test_task_labels:
             unused["task_inference"] = (
@@ -249,7 +259,11 @@ class BaselineMethod(DrivenMethod):
     def make_learner(self, setting: SettingView) -> BaselineModel:
         options, space = self.hparams, setting.observation_space
         encoder = make_encoder(
-            options, space, options.hidden, options.activation, options.layer_norm
+            options,
+            space,
+            options.hidden,
+            options.activation,
+            options.layer_norm and self._has_our_layer_norm,
         )
         mlp_hidden = options.hidden if options.encoder == "mlp" else None
         if mlp_hidden is not None and setting.assumptions.kind == "rl":

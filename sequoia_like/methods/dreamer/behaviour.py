@@ -84,12 +84,17 @@ class Actor(nn.Module):
         drawn = F.one_hot(torch.multinomial(probabilities, 1)[:, 0], self._codes.size)
         return drawn + (probabilities - probabilities.detach())
 
+    def at_random(self, policy: Distribution) -> Tensor:
+        if isinstance(policy, Categorical):
+            return self._codes.encode(policy.sample_uniformly())
+        return self._codes.uniform(policy.batch_size)
+
     def explore(self, policy: Distribution, noise: float) -> Tensor:
         actions = self.sample(policy).cpu()
         if not self._codes.is_discrete:
             return (actions + noise * torch.randn_like(actions)).clamp(-1, 1)
         is_random = torch.rand(len(actions), 1) < noise
-        return torch.where(is_random, self._codes.uniform(len(actions)), actions)
+        return torch.where(is_random, self.at_random(policy), actions)
 
 
 def behaviour_losses(

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, Space
 from torch import Tensor, nn
 
 from sequoia_like.core.batch import Actions, Observations
-from sequoia_like.core.distributions import Distribution
+from sequoia_like.core.distributions import Categorical, Distribution
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import TrainingDiverged, UserError
 from sequoia_like.core.loss import Loss
@@ -207,6 +207,8 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
     def _policy(self, belief: Belief, observations: Observations, sample: bool) -> Distribution:
         with evaluating(self.world.encoder):
             policy = self.actor(belief.update(observations, sample))
+        if observations.action_mask is not None and isinstance(policy, Categorical):
+            policy = policy.among(observations.action_mask.to(self.setting.device))
         if not policy.outputs().isfinite().all():
             raise TrainingDiverged("The model's outputs are NaN or infinite.")
         return policy
@@ -216,7 +218,7 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
         assert observations.done is not None
         policy = self._policy(self._belief, observations, sample=True)
         if env.steps < self.hparams.warmup_steps:
-            actions = self.codes.uniform(env.batch_size)
+            actions = self.actor.at_random(policy)
         else:
             actions = self.actor.explore(policy, self.hparams.exploration_noise)
         self._belief.action = actions

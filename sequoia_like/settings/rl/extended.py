@@ -53,6 +53,14 @@ class ExtendedEnvironments(TaskSource):
                 continue
             if source.objective_name != own.objective_name:
                 raise UserError("Either all tasks of a run have reference_scores, or none has.")
+            if own.tasks.has_masks and not source.tasks.has_masks and first == 0:
+                raise UserError(
+                    "The run has learned without action masks, so an extension cannot have them. "
+                    "Set action_masks to false."
+                )
+            # What the method has stored has masks, and so must all that joins it.
+            own.tasks.has_masks |= source.tasks.has_masks
+            source.pool = own.pool
             self._sources[first] = source
             source.tasks.statistics = own.tasks.statistics.joined_with(source.tasks.statistics)
 
@@ -74,8 +82,7 @@ class ExtendedEnvironments(TaskSource):
         return [*self._history.tasks, *self._own.describe_tasks()]
 
     def close(self) -> None:
-        for source in self._sources.values():
-            source.close()
+        self._own.close()
 
     def state_dict(self) -> dict[str, Any]:
         return self._own.state_dict() | {"history": vars(self._history)}

@@ -43,7 +43,9 @@ class ImageRule:
         if not isinstance(space, Box) or not (holds_bytes(space) or self.layout != "bytes_only"):
             return False
         axes = len(space.shape)
-        return axes == 3 or (axes == 2 and holds_bytes(space)) or (axes > 3 and self.joins_frames)
+        if axes > 3:
+            return self.joins_frames and (holds_bytes(space) or space.dtype == bool)
+        return axes == 3 or (axes == 2 and holds_bytes(space))
 
     def is_ambiguous(self, space: Any) -> bool:
         is_open = self.layout == "auto" and self.declared is None

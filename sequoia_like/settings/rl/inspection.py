@@ -20,6 +20,15 @@ class Habits:
     repeats_actions: bool
 
 
+def legal_sample(space: gym.Space[Any], info: Any) -> Any:
+    mask = np.asarray((info or {}).get(MASK, ()), bool).astype(np.int8)
+    return (
+        space.sample(mask)
+        if mask.shape == (space.n if isinstance(space, Discrete) else -1,)
+        else space.sample()
+    )
+
+
 def habits_of(env: gym.Env[Any, Any], counts_steps: bool) -> Habits:
     if not (counts_steps or isinstance(env.action_space, Discrete)):
         return Habits(False, False)
@@ -31,11 +40,10 @@ def habits_of(env: gym.Env[Any, Any], counts_steps: bool) -> Habits:
         return own_step(action)
 
     with seeded_globals(0, torch.device("cpu")):
-        outcome = env.reset(seed=0)
-        mask = outcome[1].get(MASK) if isinstance(env.action_space, Discrete) else None
+        info = env.reset(seed=0)[1] or {}
         if counts_steps:
             bare.step = counting
             env.action_space.seed(0)
-            env.step(env.action_space.sample(*([] if mask is None else [np.asarray(mask, "i1")])))
+            env.step(legal_sample(env.action_space, info))
             del bare.step
-    return Habits(mask is not None, len(calls) > 1)
+    return Habits(isinstance(env.action_space, Discrete) and MASK in info, len(calls) > 1)

@@ -208,11 +208,19 @@ class Lanes:
 
     def as_scored(self, rewards: Rewards, ended: list[int]) -> Rewards:
         """What `step` has just returned, with the rewards and the endings that are scored."""
-        if not self._tasks.is_metered:
+        if not self._tasks.is_metered and self._tasks.references is None:
             return rewards
         assert rewards.terminated is not None
         has_ended = torch.from_numpy(np.isin(np.arange(self.count), ended))
-        y = torch.from_numpy(self._scored_rewards.astype(np.float32))
+        earned = self._scored_rewards if self._tasks.is_metered else rewards.y.numpy()
+        # An episode's last step also brings the score of a return of 0.
+        scores = [
+            self._tasks.score_of(task, reward) - self._tasks.score_of(task, 0) * (lane not in ended)
+            for lane, (task, reward) in enumerate(
+                zip(self.task_of_lane.tolist(), earned, strict=True)
+            )
+        ]
+        y = torch.from_numpy(np.array(scores, np.float32))
         return replace(rewards, y=y, terminated=rewards.terminated & has_ended)
 
     def is_between_lives(self, lane: int) -> bool:

@@ -1,5 +1,6 @@
 """Making an environment from an id or a function, and wrapping it."""
 
+import sys
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,9 @@ from sequoia_like.core.user_code import call_factory, look_up
 from sequoia_like.envs.packages import maker_of, repaired, to_make
 from sequoia_like.settings.rl.frames import Pictures, Stacked
 from sequoia_like.settings.rl.images import ImageRule
+
+# These packages register their ids whenever they are imported.
+_KNOWN = ("gymnasium.", "ale_py.", "minigrid.")
 
 
 def _with_arguments(option: str, maker: Any) -> tuple[Any, dict[str, Any]]:
@@ -63,12 +67,17 @@ class EnvironmentFactory:
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
-        # A worker has not run the script that registered the id.
-        spec = gym.registry.get(self._maker) if isinstance(self._maker, str) else None
-        return vars(self) | {"_made": spec}
+        # A worker has not run the script that registered the ids which this may ask for.
+        specs = [
+            spec
+            for name, spec in gym.registry.items()
+            if name == self._maker
+            or not (isinstance(self._maker, str) or str(spec.entry_point).startswith(_KNOWN))
+        ]
+        return vars(self) | {"_made": specs}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (spec := state["_made"]) is not None:
+        for spec in state["_made"]:
             gym.registry[spec.id] = spec
         vars(self).update(state, _made=weakref.WeakValueDictionary())
 
@@ -138,13 +147,17 @@ class EnvironmentFactory:
         self._made[id(env.unwrapped)] = env.unwrapped
         if self._limit is None:
             return env
+        if self.limits_outside:
+            for inner in (each for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit)):
+                inner._max_episode_steps = sys.maxsize
+            return env
         own_limit = time_limit(env)
         if own_limit is not None and own_limit < self._limit:
             raise UserError(
                 f"max_episode_steps {self._limit} has no effect: {self.name} sets a limit of "
                 f"{own_limit} itself."
             )
-        return env if self.limits_outside else gym.wrappers.TimeLimit(env, self._limit)
+        return gym.wrappers.TimeLimit(env, self._limit)
 
 
 def _gymnasium_wrappers() -> dict[str, Any]:
@@ -154,6 +167,10 @@ def _gymnasium_wrappers() -> dict[str, Any]:
 def layers(env: Any) -> list[Any]:
     """The wrappers, outermost first, and then the environment itself."""
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def has_action_wrapper(env: gym.Env[Any, Any]) -> bool:
+    return any(isinstance(each, gym.ActionWrapper) for each in layers(env))
 
 
 def users_wrappers(env: gym.Env[Any, Any]) -> list[str]:

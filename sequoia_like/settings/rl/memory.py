@@ -8,6 +8,7 @@ import torch
 from gymnasium.utils.env_checker import data_equivalence
 
 from sequoia_like.core.seeding import seeded_globals
+from sequoia_like.settings.rl.inspection import legal_sample
 from sequoia_like.settings.rl.own_return import Meter
 from sequoia_like.settings.rl.statistics import places
 from sequoia_like.settings.rl.tasks import TaskSet
@@ -21,8 +22,9 @@ def _play(env: Any, meter: Meter, seed: int) -> tuple[list[Any], list[Any]]:
     actions.seed(seed)
     with seeded_globals(seed, torch.device("cpu")):
         outer, inner = [copy.deepcopy(meter.start(seed))], [copy.deepcopy(meter.latest[0])]
+        info = meter.reset_info
         for _ in range(_STEPS):
-            observation, reward, terminated, truncated, _ = env.step(actions.sample())
+            observation, reward, terminated, truncated, info = env.step(legal_sample(actions, info))
             outer.append(copy.deepcopy((observation, float(reward))))
             inner.append(copy.deepcopy((meter.latest[0], meter.take())))
             if terminated or truncated:

@@ -30,7 +30,8 @@ def parts_of(space: spaces.Space[Any]) -> dict[Any, Any]:
 
 def has_stacked_frames(space: spaces.Space[Any]) -> bool:
     """Whether it has several images in one array, each with its own channels."""
-    return any(isinstance(p, spaces.Box) and len(p.shape) > 3 for p in parts_of(space).values())
+    joining = ImageRule("auto", joins_frames=True)
+    return any(joining.is_image(p) and len(p.shape) > 3 for p in parts_of(space).values())
 
 
 def has_byte_images(space: spaces.Space[Any], rule: ImageRule) -> bool:

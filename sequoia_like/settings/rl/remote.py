@@ -11,8 +11,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from torch import Tensor
 
 from sequoia_like.core.errors import UserError
+from sequoia_like.settings.rl.masks import ActionMasks
 from sequoia_like.settings.rl.observations import as_inputs
 from sequoia_like.settings.rl.statistics import places
 from sequoia_like.settings.rl.tasks import TaskSet
@@ -82,6 +84,25 @@ class RemoteEpisode:
             raise UserError("The observation is NaN or infinite.")
         shuffled = self._tasks.permutations
         return as_inputs(arrays if shuffled is None else shuffled.observations(arrays, self._task))
+
+    def allowed(self, given: Any) -> Tensor | None:
+        """From the environment's own action mask to the method's."""
+        tasks = self._tasks
+        if (given is None) == tasks.reads_masks:
+            raise UserError(
+                'The agent was trained with action masks. Give action_mask=info["action_mask"].'
+                if given is None
+                else "action_mask has no effect: the agent was trained without this task's masks."
+            )
+        if not tasks.has_masks:
+            return None
+        native = np.ones((1, tasks.native_actions.shape[1]), dtype=bool)
+        if given is not None:
+            count = self._stand_in.action_space.n  # type: ignore[attr-defined]
+            if _shape_of(given) != (count,) or not np.any(given):
+                raise UserError(f"action_mask must have {count} entries, and allow an action.")
+            native[0, :count] = given
+        return ActionMasks(tasks).allowed(native, self._task)
 
     def _advance(self) -> Any:
         """The wrappers' next observation. They are left as they were if `_Stepped` is raised."""

@@ -25,7 +25,7 @@ class ReinforcementSource(TaskSource):
     def __init__(self, setting: RLOptions, config: Config) -> None:
         self._setting, self._config = setting, config
         self.tasks = tasks = TaskSet(setting, config.seed)
-        self._pool = WorkerPool(setting.env_workers)
+        self.pool = WorkerPool(setting.env_workers)
         self.objective_name = None if tasks.references is None else "normalised_return"
         self.observation_space, self.action_space = tasks.observation_space, tasks.action_space
         self.nb_tasks = tasks.count
@@ -67,7 +67,7 @@ class ReinforcementSource(TaskSource):
             warn_of_wrappers_that_remember(self.tasks)
         return TrainingStream(
             self.tasks,
-            self._pool,
+            self.pool,
             self._visits_of_fit(fit),
             drifts=self._setting.assumptions.stream == "drifts",
             steps_per_visit=self._steps_per_visit,
@@ -80,7 +80,7 @@ class ReinforcementSource(TaskSource):
         tasks = list(range(self.nb_tasks)) if task is None else [task]
         seed = derive_seed(self._config.seed, "valid episodes", fit)
         return ValidationStream(
-            self.tasks, self._pool, tasks * self._setting.test_episodes_per_task, seed
+            self.tasks, self.pool, tasks * self._setting.test_episodes_per_task, seed
         )
 
     def _quotas(self, subset: int | None) -> list[list[tuple[int, int]]]:
@@ -109,7 +109,7 @@ class ReinforcementSource(TaskSource):
         def goes_on(lane: int) -> bool:
             return any(task in wanted for task, _ in quotas[lane])
 
-        with closing(Lanes(self.tasks, len(quotas), pool=self._pool)) as lanes:
+        with closing(Lanes(self.tasks, len(quotas), pool=self.pool)) as lanes:
             playing = list(filter(goes_on, range(len(quotas))))
             for lane, quota in enumerate(quotas):
                 lanes.reset(lane, *quota.pop())
@@ -125,7 +125,7 @@ class ReinforcementSource(TaskSource):
         return Evaluation(list(metrics)).of_tasks(wanted)
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()
 
     def describe_tasks(self) -> list[dict[str, Any]]:
         return [self.tasks.describe(task) for task in range(self.nb_tasks)]

@@ -11,11 +11,17 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 from sequoia_like.core.errors import NoEffect, UserError, warn
 from sequoia_like.core.seeding import numpy_generator
+from sequoia_like.core.spaces import have_same_choices
 from sequoia_like.envs.packages import is_a_game
 from sequoia_like.settings.rl.frames import Stacked
 from sequoia_like.settings.rl.images import ImageRule
 from sequoia_like.settings.rl.inspection import habits_of
-from sequoia_like.settings.rl.making import EnvironmentFactory, time_limit, users_wrappers
+from sequoia_like.settings.rl.making import (
+    EnvironmentFactory,
+    has_action_wrapper,
+    time_limit,
+    users_wrappers,
+)
 from sequoia_like.settings.rl.observations import (
     ObservationCodec,
     as_space,
@@ -154,7 +160,14 @@ class TaskSet:
             factory.limits_outside = own.repeats_actions and setting.time_limit_counts == "steps"
         gives_masks = any(own.gives_masks for own in habits)
         self.reads_masks = gives_masks and setting.action_masks
+        if self.reads_masks and any(map(has_action_wrapper, envs)):
+            self.reads_masks = False
+            self.warn_once(
+                "A wrapper changes the actions, so the environment's action_mask is ignored. Set "
+                "action_masks to false, or let a plain Wrapper change the actions and the mask."
+            )
         self.masks_missing_actions = setting.mask_missing_actions
+        self.has_masks = self.reads_masks or self.masks_missing_actions
         if self.masks_missing_actions and not isinstance(self.action_space, Discrete):
             raise NoEffect("mask_missing_actions", "without discrete actions")
         repeats = any(own.repeats_actions for own in habits)
@@ -171,7 +184,7 @@ class TaskSet:
             if fits := fits and self.action_space.n <= actions.n:
                 lacking = self.native_actions[:, [0] * int(actions.n - self.action_space.n)]
                 self.native_actions = np.concatenate([self.native_actions, lacking], 1)
-        elif actions != self.action_space:
+        elif actions != self.action_space and not have_same_choices(actions, self.action_space):
             fits = False
         if not fits:
             raise UserError(

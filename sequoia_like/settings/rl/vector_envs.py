@@ -34,7 +34,7 @@ class VectorEnv(ABC):
         }
         # Likewise, which of their environments' own actions are legal.
         self.masks: np.ndarray | None = None
-        if tasks.reads_masks or tasks.masks_missing_actions:
+        if tasks.has_masks:
             self.masks = np.ones((count, tasks.native_actions.shape[1]), dtype=bool)
 
     @abstractmethod
@@ -89,11 +89,12 @@ class GymnasiumVectorEnv(VectorEnv):
         if self.masks is None or not self.tasks.reads_masks:
             return
         count = int(self._envs[lane].action_space.n)
-        mask = np.asarray(info.get(MASK, np.ones(count)), dtype=bool)
+        mask = np.asarray((info or {}).get(MASK, np.ones(count)), dtype=bool)
         if mask.shape != (count,) or not (mask.any() or has_ended):
             raise UserError(
                 f"info[{MASK!r}] must have an entry for each of the {count} actions, and allow one "
-                f"until the episode ends, but it is {info[MASK]}."
+                f"until the episode ends, but it is {info[MASK]}. To ignore it, set "
+                "action_masks to false."
             )
         self.masks[lane, :count] = mask if mask.any() else True
 

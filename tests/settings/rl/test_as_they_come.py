@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -16,11 +17,16 @@ from sequoia_like import (
     SequoiaWarning,
     UserError,
     WorkerFailed,
+    extend_run,
+    load_method,
+    load_model,
 )
 from sequoia_like.core.distributions import MASKED
 from sequoia_like.methods import make_method
+from sequoia_like.methods.strategies.maths.fisher import exact_fisher
 from tests.support.agents import SMALL
 from tests.support.data import tiny
+from tests.support.systems import SYSTEMS
 
 
 class Showing(gym.Env):
@@ -126,6 +132,10 @@ def test_several_choices_against_their_joint_distribution():
     torch.testing.assert_close(squared_gradients(p.fisher_factors()[0]).sum(0), fisher)
 
 
+class Passing(gym.Wrapper):
+    pass
+
+
 class Fussy(gym.Env):
     """Action 2 would be the best, but it is legal only where the observation does not tell."""
 
@@ -150,11 +160,11 @@ class Fussy(gym.Env):
     "name",
     [
         *("dqn+clone", "ppo+ewc", "ppo+lwf", "pqn+clone", "sac+mas", "acer", "trpo", "a2c"),
-        *("reinforce", "a3c", "random"),
+        *("reinforce", "a3c", "random", "dreamer"),
     ],
 )
 def test_no_illegal_action_is_taken(name):
-    options = SMALL.get(name.partition("+")[0], {})
+    options = (SMALL | SYSTEMS).get(name.partition("+")[0], {})
     results = tiny("task_incremental_rl", dataset=Fussy).apply(make_method(name, **options))
     assert 0 < results.online < 15
 
@@ -168,6 +178,29 @@ def test_a_q_target_leaves_illegal_actions_out():
     best = q.masked_fill(~rows.rewards.next_action_mask, -torch.inf).amax(1)
     assert (best < q.amax(1)).any()
     torch.testing.assert_close(method.model.bootstrapped(rows), rows.rewards.y + best)
+
+
+def test_the_fisher_information_and_sacs_temperature_follow_the_mask():
+    method = make_method("sac", **SMALL["sac"], target_entropy=1.3, temperature=0.5)
+    tiny("incremental_rl", dataset=Fussy, nb_tasks=1, wrappers=[Passing]).apply(method)
+    seen = method.routine.buffer.rows.observations
+    assert method.model.heads[0]._entropy_wanted(seen) == pytest.approx(0.65)
+    forced = replace(seen, action_mask=torch.eye(4, dtype=torch.bool)[[1] * seen.batch_size])
+    sums = [sum(map(torch.sum, exact_fisher(method.model, x).values())) for x in (seen, forced)]
+    assert sums[0] > 0.01 and sums[1] < 1e-10
+
+
+def test_a_loaded_or_extended_agent_keeps_its_masks(tmp_path):
+    method = make_method("dqn", **SMALL["dqn"], buffer="keep")
+    setting = tiny("incremental_rl", dataset=f"{__name__}:Fussy", nb_tasks=1)
+    setting.apply(method, Config(output_dir=tmp_path / "run"))
+    agent, seen = load_model(tmp_path / "run"), np.float32([0.2, 0.7])
+    assert [agent.act(seen, action_mask=mask) for mask in np.eye(4)] == [1, 2, 3, 4]
+    with pytest.raises(UserError, match="trained with action masks"):
+        agent.act(seen)
+    extend_run(tmp_path / "run", lambda: Showing(Box(0, 1, (2,)), Discrete(4)), tmp_path / "next")
+    masks = load_method(tmp_path / "next").routine.buffer.rows.observations.action_mask
+    assert masks.sum(1).tolist() == [2] * 120 + [4] * 120
 
 
 def test_a_method_that_ignores_the_mask_is_told():
@@ -186,15 +219,16 @@ def test_actions_that_a_task_lacks_can_be_masked():
     assert (own.seen.action_mask.sum(1) == 2 + own.seen.task_labels).all()
 
 
+@pytest.mark.parametrize("dataset", ["MountainCar-v0", lambda: gym.make("MountainCar-v0", 9)])
 @pytest.mark.parametrize(("counts", "steps"), [("steps", 6), ("frames", 2)])
-def test_the_time_limit_counts_the_agents_steps(counts, steps):
+def test_the_time_limit_counts_the_agents_steps(counts, steps, dataset):
     class Repeating(gym.Wrapper):
         def step(self, action):
             return [self.env.step(action) for _ in range(3)][-1]
 
     setting = tiny(
         "incremental_rl",
-        dataset="MountainCar-v0",
+        dataset=dataset,
         wrappers=[Repeating],
         max_episode_steps=6,
         time_limit_counts=counts,
@@ -211,6 +245,9 @@ def test_scores_are_normalised_by_task():
     results = tiny("incremental_rl", dataset=names, reference_scores=scores).apply(Watching())
     assert results.objective_name == "normalised_return"
     assert results.transfer_matrix[-1].tolist() == [0.5, 0.25]
+    method = make_method("a2c", validate_every=1)
+    tiny("traditional_rl", dataset=names, reference_scores=scores).apply(method)
+    assert method.validation_history[-1]["val/loss"] == pytest.approx(-0.375)
 
 
 @pytest.mark.mostly_slow

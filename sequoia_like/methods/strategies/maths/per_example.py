@@ -59,7 +59,9 @@ def mean_gradient_sizes(
     with evaluating(learner), torch.enable_grad(), learner.runner.plainly():
         for task in labels.unique().tolist():
             for rows in (labels == task).nonzero()[:, 0].split(batch_size):
-                examples = _Examples(learner, measure, task, observations[rows].x, answers[rows])
+                own = observations[rows]
+                x = {"x": own.x} | ({} if own.action_mask is None else {"allowed": own.action_mask})
+                examples = _Examples(learner, measure, task, x, answers[rows])
                 for name, value in examples.sums(parameters):
                     sums[name] = sums[name] + value if name in sums else value
     return {name: sums[name] / observations.batch_size for name in parameters if name in sums}
@@ -72,12 +74,17 @@ class _Examples:
     learner: Learner
     measure: Measure
     task: int
+    # The inputs under "x" and, if there is one, the action mask under "allowed".
     x: Inputs
     answers: Tensor
 
+    def _distribution(self, x: Any) -> Distribution:
+        distribution: Any = self.learner.distribution(x["x"], self.task)
+        return distribution.among(x["allowed"]) if "allowed" in x else distribution
+
     def sums(self, parameters: dict[str, nn.Parameter]) -> Iterator[tuple[str, Tensor]]:
         with _recording_linear_calls(self.learner) as calls:
-            distribution = self.learner.distribution(self.x, self.task)
+            distribution = self._distribution(self.x)
         values, size = self.measure.values(distribution, self.answers), self.measure.size
         columns, uses = self.measure.columns(distribution), count_uses(values)
         names = {parameter: name for name, parameter in parameters.items() if uses[parameter]}
@@ -108,7 +115,7 @@ class _Examples:
 
     def _value(self, example: Inputs, answer: Tensor, column: int) -> Tensor:
         x = map_tensors(lambda tensor: tensor[None], example)
-        return self.measure.values(self.learner.distribution(x, self.task), answer[None])[0, column]
+        return self.measure.values(self._distribution(x), answer[None])[0, column]
 
     def _general_sums(
         self, parameters: dict[str, nn.Parameter], columns: list[int]

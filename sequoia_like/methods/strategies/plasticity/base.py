@@ -74,7 +74,10 @@ class UnitResetStrategy(ReinitialisingStrategy):
         super().configure(setting)
         self._find_layers()
         if not self.layers:
-            raise UserError(f"{self.name} finds no trainable hidden units to reinitialise.")
+            raise UserError(
+                f"{self.name} finds no trainable hidden units to reinitialise. Those behind a "
+                "layer_norm do not count."
+            )
         self.units_reset = 0
 
     def _find_layers(self) -> None:
