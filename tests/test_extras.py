@@ -13,6 +13,7 @@ RL, SL = "--setting incremental_rl", "--setting incremental_sl"
 NEEDING = {
     "continuum": f"{SL} --dataset continuum/MNIST",
     "atari": f"{RL} --dataset atari/Pong",
+    "metaworld": "--preset cw_quick",
     "minatar": "--preset minatar_sequence",
     "minigrid": "--preset minigrid_rooms",
     "mujoco": f"{RL} --dataset Hopper-v5",

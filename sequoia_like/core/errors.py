@@ -9,6 +9,7 @@ from collections.abc import Iterable
 EXTRAS = {
     **{name: name for name in ("continuum", "minigrid", "mujoco", "ray", "tensorboard")},
     "ale_py": "atari",
+    "metaworld": "metaworld",
     "minatar": "minatar",
     "optuna": "sweep",
     "pygame": "pixels",

@@ -17,6 +17,7 @@ MEANINGS = {
     "forward_transfer_auc": "how much faster each task is learned than from scratch, on average",
     "isolated_forgetting": "CORA's measure of what learning one task costs an earlier one",
     "isolated_transfer": "CORA's measure of what learning one task brings a later one",
+    "cw_forgetting": "how much each task's success has fallen since its end, on average over all",
     "online": "the score of the answers given during training",
     "anytime": "the mean score on the tasks begun, averaged over the eval_every evaluations",
     "min_accuracy": "each earlier task's worst score in the eval_every evaluations, on average",
@@ -45,7 +46,7 @@ OF_CURVES = ("anytime", "min_accuracy", "forward_transfer_auc", "a_auc")
 # They need the scores of tasks that have not begun.
 OF_ALL_TASKS = ("forward_transfer", "forward_transfer_auc", "isolated_transfer")
 # Lower is better in these, whatever the scores are.
-ALWAYS_LOWER = ("forgetting", "isolated_forgetting", *ANALYSIS)
+ALWAYS_LOWER = ("forgetting", "isolated_forgetting", "cw_forgetting", *ANALYSIS)
 # Higher is better in these, even where the scores are errors.
 ALWAYS_HIGHER = ("backward_transfer", "forward_transfer", "forward_transfer_auc")
 

@@ -25,12 +25,26 @@ class _SeededMinAtar(gym.Wrapper[Any, Any, Any, Any]):
         return super().reset(**arguments)
 
 
+class _SeededMetaWorld(gym.Wrapper[Any, Any, Any, Any]):
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        # Its own `reset` ignores the seed.
+        if seed is not None:
+            self.unwrapped.seed(seed)  # type: ignore[attr-defined]
+        return super().reset(seed=seed, options=options)
+
+
 def maker_of(name: str) -> str | Callable[..., gym.Env[Any, Any]]:
     """A function for the environments that are built here, and otherwise the id, now registered."""
     family, _, own = name.partition("/")
     if family == "atari" and name not in gym.registry:
         require_extra("ale_py")
         return partial(import_module("sequoia_like.envs.atari").atari, own)
+    if family == "metaworld" and name not in gym.registry:
+        require_extra("metaworld")
+        return partial(import_module("sequoia_like.envs.robot_arm").meta_world, own)
+    if family == "Meta-World" and name not in gym.registry:
+        require_extra("metaworld")
+        import_module("metaworld")
     if family == "MinAtar" and not any(key.startswith("MinAtar/") for key in gym.registry):
         require_extra("minatar")
         import_module("minatar.gym").register_envs()
@@ -47,8 +61,9 @@ def to_make(name: Any) -> Any:
 
 def repaired(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
     """So that a seed alone decides an episode."""
-    is_minatar = type(env.unwrapped).__module__.startswith("minatar.")
-    return _SeededMinAtar(env) if is_minatar else env
+    package = type(env.unwrapped).__module__.partition(".")[0]
+    repair = {"minatar": _SeededMinAtar, "metaworld": _SeededMetaWorld}.get(package)
+    return env if repair is None else repair(env)
 
 
 def is_a_game(env: gym.Env[Any, Any]) -> bool:

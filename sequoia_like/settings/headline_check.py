@@ -24,6 +24,7 @@ def check_headline(setting: Definition, view: SettingView, method: Method, confi
         "eval_every": (name in OF_CURVES, config.eval_every is not None),
         "reference_runs": (name == "forward_transfer_auc", config.reference_runs),
         "reference_scores": (stem == "isolated", bool(getattr(setting, "reference_scores", None))),
+        "score success": (name == "cw_forgetting", getattr(setting, "score", "") == "success"),
         "an RL setting": (name == "success_rate", is_rl),
         "monitor_training_performance": (
             name == "online",

@@ -136,8 +136,15 @@ class Results:
             **pooled_metrics(self.pooled, self.pooled_curve),
             **{name: values[-1] for name, values in self.analysis.items()},
             **self._isolated_metrics(),
+            **self._continual_worlds_metrics(),
             **success,
         }
+
+    def _continual_worlds_metrics(self) -> dict[str, float | None]:
+        if self.objective_name != "success":
+            return {}
+        at_own_ends = self.transfer_matrix[self.first_rows, range(len(self.first_rows))]
+        return {"cw_forgetting": with_none([(at_own_ends - self.transfer_matrix[-1]).mean()])[0]}
 
     def _isolated_metrics(self) -> dict[str, float | None]:
         if not (self.tasks and all("reference_scores" in task for task in self.tasks)):

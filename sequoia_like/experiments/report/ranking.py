@@ -55,7 +55,7 @@ class Ranking:
         self.title, self.example = comparison.title, comparison.example
         self.without_runs = comparison.without_runs
         self.is_sweep = comparison.sweep is not None
-        self.is_rl = self.example.objective_name in ("episode_return", "normalised_return")
+        self.is_rl = self.example.objective_name not in ("accuracy", "mse")
         # A sweep chooses by the mean.
         self.statistic = interquartile_mean if self.is_rl and not self.is_sweep else mean
         self.headline, self.why_no_headline = choose_headline(comparison, headline)
@@ -162,7 +162,7 @@ class Ranking:
         return f"{text} About {more} more seed{'s' * (more > 1)} would settle it for {names[0]}."
 
     def is_share(self, metric: str) -> bool:
-        is_accuracy = self.example.objective_name == "accuracy"
+        is_accuracy = self.example.objective_name in ("accuracy", "success")
         return metric == "success_rate" or (is_accuracy and metric != "forward_transfer_auc")
 
     def number(self, value: float, name: str = "", signed: bool = False) -> str:

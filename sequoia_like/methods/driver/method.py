@@ -125,7 +125,8 @@ class DrivenMethod(Method, Stateful):
             epochs = self.updater.optimisation.in_force("max_epochs")
             return SupervisedFeed(env, epochs, self._predict_online)
         explore = partial(self.routine.explore, generator=self._acting_generator)
-        return Collector(env, self.model, self.make_cut(env.batch_size), explore)
+        otherwise = partial(self.routine.act_otherwise, generator=self._acting_generator)
+        return Collector(env, self.model, self.make_cut(env.batch_size), explore, otherwise)
 
     @property
     def resumes_within_fit(self) -> bool:  # type: ignore[override]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sequoia_like.core.batch import Observations
 from sequoia_like.core.distributions import Distribution
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.state import Stateful
@@ -39,6 +40,12 @@ class Routine(Stateful):
     def explore(self, distribution: Distribution, generator: torch.Generator) -> Tensor:
         """The actions of a training step, on the CPU, as samples of the learner's distribution."""
         return distribution.sample(generator)
+
+    def act_otherwise(
+        self, observations: Observations, generator: torch.Generator
+    ) -> Tensor | None:
+        """Actions in place of those of `explore`, for a routine that needs the observations."""
+        return None
 
     def learn(self, portion: Portion, most: int) -> Iterator[Loss]:
         """Make an update for each loss that is asked for, which `most` will be at most."""

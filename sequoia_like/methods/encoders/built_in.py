@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.spaces import flat_size
-from sequoia_like.methods.encoders.games import convolutions
+from sequoia_like.methods.encoders.games import ContinualWorldNetwork, convolutions
 from sequoia_like.methods.encoders.layout import channels_last
 from sequoia_like.methods.encoders.resnet32 import resnet32_for
 from sequoia_like.methods.networks.layers import FlattenInputs, dense_layers
@@ -134,6 +134,7 @@ def _channels_last(make: Callable[[Space[Any]], nn.Module], space: Space[Any]) -
 ENCODERS: dict[str, Callable[..., nn.Module]] = {
     "flatten": lambda space: FlattenInputs(),
     "mlp": mlp,
+    "continual_world": lambda space: ContinualWorldNetwork(flat_size(space)),
     "grid": grid,
     "minatar": minatar,
     "nature": nature,

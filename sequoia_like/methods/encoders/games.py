@@ -1,4 +1,4 @@
-"""The encoders that are usual in RL from pictures."""
+"""The encoders that are usual in the benchmarks of RL."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -40,6 +40,27 @@ def convolutions(
         nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
         nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
     return Chain(*layers)
+
+
+class ContinualWorldNetwork(nn.Module):
+    """Wołczyk et al. (2021). A Q-critic has one of its own, on the observation and the action."""
+
+    width = 256
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        layers = [
+            FlattenInputs(),
+            nn.Linear(inputs, self.width),
+            nn.LayerNorm(self.width),
+            nn.Tanh(),
+        ]
+        for _ in range(3):
+            layers += [nn.Linear(self.width, self.width), nn.LeakyReLU(0.2)]
+        self.layers = Chain(*layers)
+
+    def forward(self, x: Any) -> Tensor:
+        return self.layers(x)
 
 
 class ByPart(nn.Module):

@@ -37,9 +37,9 @@ DEFAULT_HIDDEN = (256, 256)
 
 @dataclass
 class EncoderOptions(PretrainedOptions):
-    # The encoder (backbone): flatten, mlp, conv, grid, minatar, nature, resnet18, slim_resnet18,
-    # resnet32, cosine_resnet32 (without the last ReLU), a pretrained timm/NAME or hf/NAME, or
-    # module:callable.
+    # The encoder (backbone): flatten, mlp, conv, grid, minatar, nature, continual_world, resnet18,
+    # slim_resnet18, resnet32, cosine_resnet32 (without the last ReLU), a pretrained timm/NAME or
+    # hf/NAME, or module:callable.
     encoder: str | Callable[..., Any] = "mlp"
     # The side length that images are resized to for a pretrained encoder. Unset: the size that it
     # was pretrained on.
@@ -119,7 +119,11 @@ def make_encoder(
         return mlp(space, hidden, activation, layer_norm)
     if found in ENCODERS.values():
         make = partial(found, layer_norm=layer_norm) if name in WITH_LAYER_NORM else found
-        if isinstance(space, Dict) and name != "flatten" and any(map(is_image, space.values())):
+        if (
+            isinstance(space, Dict)
+            and name not in ("flatten", "continual_world")
+            and any(map(is_image, space.values()))
+        ):
             return ByPart(space, make)
         return make(space)
     return channels_last_if_it_can(users_encoder(found, space), space)

@@ -68,7 +68,9 @@ class Collector(Feed):
         learner: Learner,
         cut: Cut,
         explore: Callable[[Distribution], Tensor],
+        act_otherwise: Callable[[Observations], Tensor | None] = lambda observations: None,
     ) -> None:
+        self._act_otherwise = act_otherwise
         self._env, self._learner, self._cut, self._explore = env, learner, cut, explore
         self._memory = RecurrentState(learner.memory_size)
         self._batches, self._length = iter(env), len(env) - env.steps // env.batch_size
@@ -108,7 +110,8 @@ class Collector(Feed):
             forward_pass = learner(observations if on_cpu else observations.to(learner.device))
             # A Normal's deviation can be a view of a parameter.
             policy = distribution_of(forward_pass).map(Tensor.clone if on_cpu else Tensor.cpu)
-            sample = self._explore(policy)
+            if (sample := self._act_otherwise(forward_pass.observations)) is None:
+                sample = self._explore(policy)
             rewards = self._env.send(learner.to_environment(sample))
             if learner.memory_size:
                 self._memory.keep(forward_pass.representations)

@@ -52,7 +52,7 @@ class ExtendedEnvironments(TaskSource):
                 warn(f"The tasks {origin['tasks']} are not scored. {error}")
                 continue
             if source.objective_name != own.objective_name:
-                raise UserError("Either all tasks of a run have reference_scores, or none has.")
+                raise UserError("All tasks of a run need one score, and reference_scores or none.")
             if own.tasks.has_masks and not source.tasks.has_masks and first == 0:
                 raise UserError(
                     "The run has learned without action masks, so an extension cannot have them. "

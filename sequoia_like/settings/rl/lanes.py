@@ -228,9 +228,10 @@ class Lanes:
 
     def episode(self, lane: int) -> EpisodeMetrics:
         """The lane's episode so far. It is a success if any of its steps was."""
+        score = self._tasks.score_of(self.task_of_lane[lane], float(self._scores[lane]))
         return EpisodeMetrics(
             1,
-            self._tasks.score_of(self.task_of_lane[lane], float(self._scores[lane])),
+            float(self._succeeded[lane]) if self._tasks.scores_success else score,
             int(self._lengths[lane]),
             int(self._succeeded[lane]),
             int(self._judged[lane]),

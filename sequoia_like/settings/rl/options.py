@@ -24,6 +24,7 @@ class RLOptions(Definition):
         "time_limit_counts": "frames",
         "reference_scores": None,
         "env_workers": 0,
+        "score": "return",
     }
 
     # The environment: a Gymnasium id, module:Env-v0 or module:function. Give several to have one
@@ -57,6 +58,8 @@ class RLOptions(Definition):
     # Gymnasium wrappers for each environment, innermost first: module:Class or, with arguments,
     # '{module:Class: {a: 1}}'.
     wrappers: tuple[Maker, ...] = ()
+    # What an episode scores: its return, or 1 if it succeeded and otherwise 0.
+    score: Literal["return", "success"] = "return"
     # Which return is scored: the environment's own, or the one that its wrappers make of it.
     # Training gets the wrapped rewards either way.
     scored_return: Literal["environment", "wrapped"] = "environment"
@@ -108,6 +111,8 @@ class RLOptions(Definition):
         for name, ends in (self.reference_scores or {}).items():
             if len(ends) != 2 or ends[0] >= ends[1]:
                 raise UserError(f"reference_scores needs a low and a high return for {name}.")
+        if self.reference_scores and self.score == "success":
+            raise UserError("reference_scores has no effect with score success.")
         if self.task_schedule and self.shift == "permute":
             raise UserError("task_schedule sets physics, so it cannot go with shift permute.")
         if isinstance(self.dataset, tuple) and (self.shift or self.task_schedule):

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from sequoia_like.core.config import Config
-from sequoia_like.core.metrics import EpisodeMetrics, Metrics
+from sequoia_like.core.metrics import EpisodeMetrics
 from sequoia_like.core.seeding import derive_seed, numpy_generator
 from sequoia_like.core.state import pack, unpack
 from sequoia_like.settings.rl.lanes import Lanes
@@ -26,7 +26,7 @@ class ReinforcementSource(TaskSource):
         self._setting, self._config = setting, config
         self.tasks = tasks = TaskSet(setting, config.seed)
         self.pool = WorkerPool(setting.env_workers)
-        self.objective_name = None if tasks.references is None else "normalised_return"
+        self.objective_name = tasks.objective_name
         self.observation_space, self.action_space = tasks.observation_space, tasks.action_space
         self.nb_tasks = tasks.count
         self.batch_size = setting.num_envs
@@ -101,7 +101,7 @@ class ReinforcementSource(TaskSource):
     ) -> Evaluation:
         # Taking the first episodes to finish would favour short ones, hence the quotas.
         quotas = self._quotas(subset)
-        metrics: list[Metrics] = [EpisodeMetrics()] * self.nb_tasks
+        metrics = [EpisodeMetrics()] * self.nb_tasks
         wanted = range(self.nb_tasks) if until is None else self.begun(until.row)
 
         # A lane idles once it has no wanted episode left. The wanted ones thus keep their lane and
@@ -122,6 +122,10 @@ class ReinforcementSource(TaskSource):
                     else:
                         playing.remove(lane)
                 lanes.refuse_endless_episodes()
+        if self.tasks.scores_success and not any(each.n_judged for each in metrics):
+            self.tasks.warn_once(
+                "The score is success, but no episode has had success or is_success in its info."
+            )
         return Evaluation(list(metrics)).of_tasks(wanted)
 
     def close(self) -> None:

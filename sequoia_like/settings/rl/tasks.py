@@ -146,6 +146,9 @@ class TaskSet:
         for name in (name for name in names if given is not None and name not in given):
             raise UserError(f"reference_scores lacks {name}. Add it, or set the option to none.")
         self.references = None if given is None else [given[name] for name in names]
+        self.scores_success = setting.score == "success"
+        self.objective_name = "normalised_return" if given is not None else None
+        self.objective_name = "success" if self.scores_success else self.objective_name
         games = {name for name, env in zip(names, envs, strict=True) if is_a_game(env)}
         if given is None and len(games) > 1:
             self.warn_once(

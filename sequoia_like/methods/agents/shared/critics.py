@@ -10,6 +10,7 @@ from sequoia_like.core.batch import Inputs
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.spaces import flat_size
 from sequoia_like.methods.baseline.heads.base import HeadSpec
+from sequoia_like.methods.encoders.games import ContinualWorldNetwork
 from sequoia_like.methods.networks.copying import copy_of_module
 from sequoia_like.methods.networks.layers import FlattenInputs, perceptron
 
@@ -37,6 +38,11 @@ class Critic(nn.Module):
         space: Any = spec.action_space
         inputs, outputs = (flat_size(space), 1) if isinstance(space, Box) else (0, int(space.n))
         self.encoder: nn.Module
+        if isinstance(spec.encoder, ContinualWorldNetwork):
+            trunk = ContinualWorldNetwork(flat_size(spec.observation_space) + inputs)
+            self.encoder = FlattenInputs()
+            self.network = nn.Sequential(trunk, nn.Linear(trunk.width, outputs))
+            return
         if spec.mlp_hidden is None and spec.encoder is not None:
             self.encoder = copy_of_module(spec.encoder)
             sizes = [spec.input_size + inputs, *_HIDDEN_AFTER_ENCODER]

@@ -92,9 +92,13 @@ class OffPolicy(Replay):
         super().start_fit()
         self.steps = self.updates = 0
 
+    @property
+    def _is_exploring(self) -> bool:
+        return self.steps < self.options.warmup_steps
+
     def explore(self, distribution: Distribution, generator: torch.Generator) -> Tensor:
         head: Any = self.learner.heads[0]
-        if self.steps < self.options.warmup_steps:
+        if self._is_exploring:
             return head.uniform(distribution, generator)
         return head.explore(distribution, generator, self.learner)
 
