@@ -96,7 +96,7 @@ def test_a_presets_options_may_go_unused_but_a_users_may_not(preset):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * name.startswith(("vit", "text")))
+        pytest.param(name, marks=[pytest.mark.slow] * name.startswith(("vit", "text", "atari")))
         for name in presets.preset_names()
     ],
 )
@@ -106,6 +106,9 @@ def test_every_option_of_a_shipped_preset_takes_effect(name):
     stand_in = {"dataset": images(classes=20, train=2, test=1)} if is_sl else {}
     if name.startswith(("vit", "text")):
         stand_in = stand_ins(name)
+    elif name.startswith("cw"):
+        # Meta-World cannot be installed beside the other tests' MuJoCo.
+        stand_in = {"dataset": ["Pendulum-v1"] * 2}
     elif "cifar" in name:
         classes = 10 if name == "seq_cifar10" else 100
         data = images(side=4, channels=3, classes=classes, train=100, test=1)
