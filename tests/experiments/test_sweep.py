@@ -88,6 +88,7 @@ def test_a_study_takes_what_was_tuned_and_its_own_flags_override_the_rest(tmp_pa
     assert yaml.safe_load(best.best_config.read_text()) == {
         "method": "er",
         "learning_rate": 0.001,
+        "tuning_trials": 1,
         "tuned_with": problem | fixed,
     }
 

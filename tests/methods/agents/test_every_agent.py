@@ -77,6 +77,7 @@ def test_evaluation_and_diagnostics_leave_training_alone(agent, tmp_path):
     with (tmp_path / "metrics.csv").open() as file:
         names = {name.removeprefix("diagnostics/") for name in next(csv.reader(file))}
     values = {"value_mean"} if agent in RECURRENT else {"q_mean", "q_variance", "kl_to_target"}
+    values -= {"kl_to_target"} if agent == "pqn" else set()
     assert names >= values | {
         "entropy",
         "actor_gradient_norm",
@@ -175,6 +176,7 @@ RESETS = {
 @each_agent
 def test_strategies_change_training_but_not_at_strength_0(agent):
     options = small(agent) | ({"recurrent": True, "memory_size": 4} if agent == "ppo" else {})
+    options |= {"layer_norm": False}
     setting = short(TaskIncrementalRLSetting, agent, train_steps_per_task=64)
     plain = trained(setting, agent, **options).model.state_dict()
     for name, own in (dict.fromkeys(PENALTIES, None) | RESETS).items():
