@@ -58,7 +58,7 @@ class Sleeping(gym.Wrapper):
 def workers(folder: Path, seeds: int) -> None:
     def seconds(count: int) -> float:
         setting = IncrementalRLSetting(
-            dataset=lambda: Sleeping(gym.make("Acrobot-v1", max_episode_steps=200)),
+            dataset=lambda: Sleeping(gym.make("Acrobot-v1", 200, disable_env_checker=True)),
             nb_tasks=1,
             train_steps_per_task=3200,
             test_episodes_per_task=8,

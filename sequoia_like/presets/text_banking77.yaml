@@ -24,4 +24,4 @@ methods:
   er:
     er: {buffer_size: 385}
   lora: {learning_rate: 0.001}
-  olora: {learning_rate: 0.001, active_classes: current}
+  olora: {learning_rate: 0.003, active_classes: current}
