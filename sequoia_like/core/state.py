@@ -142,7 +142,7 @@ def checksum(state: Any) -> Any:
     def of_packed(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             flat = value.detach().cpu().reshape(-1).contiguous()
-            return zlib.crc32(flat.view(torch.uint8).numpy().data)
+            return zlib.crc32(flat.view(torch.uint8).numpy().data) if len(flat) else 0
         if isinstance(value, dict):
             return {key: of_packed(item) for key, item in value.items()}
         return [*map(of_packed, value)] if isinstance(value, list | tuple) else repr(value)

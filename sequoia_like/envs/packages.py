@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from sequoia_like.core.errors import require_extra
+from sequoia_like.envs.robot_arm import meta_world
 
 # The key in an environment's `metadata` that settles an image whose shape is ambiguous.
 LAYOUT = "image_layout"
@@ -41,7 +42,7 @@ def maker_of(name: str) -> str | Callable[..., gym.Env[Any, Any]]:
         return partial(import_module("sequoia_like.envs.atari").atari, own)
     if family == "metaworld" and name not in gym.registry:
         require_extra("metaworld")
-        return partial(import_module("sequoia_like.envs.robot_arm").meta_world, own)
+        return partial(meta_world, own)
     if family == "Meta-World" and name not in gym.registry:
         require_extra("metaworld")
         import_module("metaworld")

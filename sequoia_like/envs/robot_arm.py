@@ -3,7 +3,6 @@
 from typing import Any
 
 import gymnasium as gym
-import metaworld
 import numpy as np
 from gymnasium.spaces import Box
 
@@ -16,6 +15,8 @@ class MetaWorldTask(gym.Env[Any, Any]):
     """The objects and the goal are placed anew in each episode, and the goal is observed."""
 
     def __init__(self, name: str) -> None:
+        import metaworld
+
         known = {
             key.removesuffix("-v3"): kind for key, kind in metaworld.ALL_V3_ENVIRONMENTS.items()
         }

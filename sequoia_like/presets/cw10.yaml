@@ -1,4 +1,4 @@
-description: Continual World's ten robot tasks (Wołczyk et al., 2021). It needs the `metaworld` extra.
+description: Continual World's ten robot tasks in turn. It needs the `metaworld` extra.
 setting: task_incremental_rl
 method: sac
 dataset:

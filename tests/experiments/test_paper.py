@@ -154,6 +154,7 @@ def test_the_frames(tmp_path):
         report.to_dataframe("seed")
 
 
+@pytest.mark.slow
 def test_from_a_sweep_to_a_table_that_states_its_protocol(tmp_path):
     x, y, x_test, y_test = blobs(["ant", "<bee>", "cat", "dog"])
     np.savez(tmp_path / "data.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test)

@@ -24,7 +24,8 @@ ONLINE |= {"train_samples_per_class": 4, "hidden": [8], "threads": 1}
 def test_the_large_presets_skip_tasks_and_take_a_gpu_and_no_others_do():
     for name in preset_names():
         chosen = [load_preset(name).options.get(key) for key in ("evaluate_tasks", "device")]
-        assert chosen == (["begun", "auto"] if re.search("cifar|vit|text", name) else [None, None])
+        others = [None, "auto" if name == "atari_cora" else None]
+        assert chosen == (["begun", "auto"] if re.search("cifar|vit|text", name) else others)
 
 
 def test_a_preset_yields_to_a_headline_that_needs_all_tasks_and_the_user_does_not():

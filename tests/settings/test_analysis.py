@@ -146,6 +146,7 @@ def test_stored_bytes_count_what_a_strategy_keeps():
 PROBES = ["linear_probe", "cka", "stability_gap"]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", ["incremental_sl", "task_incremental_sl", "continual_sl"])
 def test_probes_change_no_training_and_resume(name, tmp_path, monkeypatch):
     def run(**config):

@@ -13,9 +13,9 @@ from tests.support.pairs import tiny_run
 PENDULUM = {"dataset": "Pendulum-v1", "max_episode_steps": 12}
 
 
-def played(agent, task, has_pixels):
+def played(agent, task, has_pixels, frames=12):
     """The return of the run's own test episode, which here is played on a plain environment."""
-    env = gym.make("Pendulum-v1", 12, render_mode="rgb_array" if has_pixels else None)
+    env = gym.make("Pendulum-v1", frames, render_mode="rgb_array" if has_pixels else None)
     observation, _ = env.reset(seed=derive_seed(0, "test episodes", task, 0) % SEED_RANGE)
     agent.reset()
     total, has_ended = 0.0, False
@@ -42,7 +42,9 @@ def played(agent, task, has_pixels):
 def test_it_gets_the_runs_own_returns(tmp_path, options):
     options = tiny_run("ppo", "task_incremental_rl") | PENDULUM | {"learning_rate": 0.02} | options
     results, agent = make_experiment(**options, output_dir=tmp_path).run(), load_model(tmp_path)
-    returns = [played(agent, task, "pixels" in options) for task in (0, 1, 0)]
+    # The limit counts the agent's steps.
+    frames = 36 if "MaxAndSkip" in str(options) else 12
+    returns = [played(agent, task, "pixels" in options, frames) for task in (0, 1, 0)]
     assert returns == pytest.approx(results.transfer_matrix[-1, [0, 1, 0]], rel=1e-5)
     assert returns[0] != pytest.approx(results.initial_scores[0], rel=1e-5)
 

@@ -96,6 +96,7 @@ def test_images_beside_vectors():
     assert method.model.representation_size == 128 + 3
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("actions", [MultiDiscrete([2, 4], start=[0, -1]), MultiBinary(3)])
 @pytest.mark.parametrize(
     "name", ["reinforce", "a2c+mas", "ppo+ewc", "ppo+clone", "ppo+lwf", "trpo"]
@@ -219,7 +220,7 @@ def test_actions_that_a_task_lacks_can_be_masked():
     assert (own.seen.action_mask.sum(1) == 2 + own.seen.task_labels).all()
 
 
-@pytest.mark.parametrize("dataset", ["MountainCar-v0", lambda: gym.make("MountainCar-v0", 9)])
+@pytest.mark.parametrize("dataset", ["MountainCar-v0", lambda: gym.make("MountainCar-v0", 9, True)])
 @pytest.mark.parametrize(("counts", "steps"), [("steps", 6), ("frames", 2)])
 def test_the_time_limit_counts_the_agents_steps(counts, steps, dataset):
     class Repeating(gym.Wrapper):
