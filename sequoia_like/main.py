@@ -235,26 +235,33 @@ def _report(arguments: Sequence[str]) -> None:
     print(f"{report.summary()}\n\n{report.where_to_look(page.parent)}")
 
 
-def _status(arguments: Sequence[str]) -> None:
-    parser = Parser(
-        prog="sequoia-like status",
-        description="Show each run's state, progress, latest score and time left.",
-    )
+def _directory_from(arguments: Sequence[str], command: str, about: str, holds: str) -> Path:
+    """The only argument of a command that takes a folder."""
+    parser = Parser(prog=f"sequoia-like {command}", description=about)
     parser.add_argument("-h", "--help", action="help", help="Show this help.")
-    parser.add_argument("directory", help="A folder with runs, studies or sweeps, at any depth.")
-    directory = Path(parser.parse_args(arguments).directory).expanduser()
+    parser.add_argument("directory", help=holds)
+    return Path(parser.parse_args(arguments).directory).expanduser()
+
+
+def _status(arguments: Sequence[str]) -> None:
+    directory = _directory_from(
+        arguments,
+        "status",
+        about="Show each run's state, progress, latest score and time left.",
+        holds="A folder with runs, studies or sweeps, at any depth.",
+    )
     from sequoia_like.experiments.status import status_text
 
     print(status_text(directory))
 
 
 def _resume(arguments: Sequence[str]) -> int:
-    parser = Parser(
-        prog="sequoia-like resume", description="Finish an interrupted run, study or sweep."
+    directory = _directory_from(
+        arguments,
+        "resume",
+        about="Finish an interrupted run, study or sweep.",
+        holds="The output_dir of the run, study or sweep.",
     )
-    parser.add_argument("-h", "--help", action="help", help="Show this help.")
-    parser.add_argument("directory", help="The output_dir of the run, study or sweep.")
-    directory = Path(parser.parse_args(arguments).directory).expanduser()
     from sequoia_like.experiments.records import STUDY, SWEEP, as_it_was_started
     from sequoia_like.experiments.stored import resume
 

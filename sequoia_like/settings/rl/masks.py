@@ -11,8 +11,8 @@ from sequoia_like.settings.rl.tasks import TaskSet
 
 class ActionMasks:
     def __init__(self, tasks: TaskSet) -> None:
-        count, space = int(tasks.action_space.n), tasks.action_space  # type: ignore[attr-defined]
-        of_task, own = np.divmod(np.arange(tasks.count * count), space.n)  # type: ignore[attr-defined]
+        count = int(tasks.action_space.n)  # type: ignore[attr-defined]
+        of_task, own = np.divmod(np.arange(tasks.count * count), count)
         native = tasks.in_native_form(own, of_task).reshape(tasks.count, count)
         spaces: list[Any] = [
             tasks.native_spaces[tasks.factory_index(t)] for t in range(tasks.count)
