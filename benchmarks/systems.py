@@ -24,16 +24,17 @@ DOCS = Path(__file__).parents[1] / "docs"
 # Episodes that no run has seen.
 HELD_OUT = Config(seed=2000, progress=False)
 TWO_TASKS = (
-    "--preset dreamer_pendulum --setting discrete_task_agnostic_rl --nb_tasks 2 --shift permute "
+    "--preset dreamer_pendulum --setting discrete_task_agnostic_rl --nb_tasks 2 "
+    "--dataset pendulums:forward pendulums:reversed_torque "
     "--train_steps_per_task 8000 --buffer_size 4000 --lr_schedule constant --buffer"
 )
 HIRO = [
     ("`hiro`", "--preset hiro_maze"),
-    ("`hiro` without relabelling", "--preset hiro_maze --relabel false"),
     ("flat `gc_td3`", "--preset hiro_maze --method gc_td3"),
     ("flat `gc_sac`", "--preset hiro_maze --method gc_sac"),
     ("`random`", "--preset hiro_maze --method random"),
 ]
+RELABELLING = [("with", "--preset hiro_maze"), ("without", "--preset hiro_maze --relabel false")]
 _PRIOR = "--preset spirl_maze --train_steps_per_task 800 --warmup_steps 160 --delay 800"
 SPIRL = [
     ("`spirl`", "--preset spirl_maze"),
@@ -66,6 +67,11 @@ def two_tasks_row(case: tuple, directories: list[Path]) -> list[str]:
 def success_row(case: tuple, directories: list[Path]) -> list[str]:
     runs = [Results.load(directory) for directory in directories]
     return [case[0], figures([results.success_rate for results in runs], 2), minutes(runs)]
+
+
+def relabelling_row(case: tuple, directories: list[Path]) -> list[str]:
+    label, success, time = success_row(case, directories)
+    return [label, success, return_row(case, directories)[1], time]
 
 
 class Watching(Method):
@@ -184,11 +190,19 @@ TABLES = {
     ),
     "two_tasks": Table(
         ["`buffer`", "First task, just trained", "First task, at the end", "Second task"],
-        [(f"`{buffer}`", f"{TWO_TASKS} {buffer}") for buffer in ("reservoir", "keep")],
+        [(f"`{buffer}`", f"{TWO_TASKS} {buffer}") for buffer in ("episode_reservoir", "keep")],
         flags_of,
         two_tasks_row,
     ),
     "hiro": Table(_SUCCESS, HIRO, flags_of, success_row, partial(draw_paths, "hiro_maze", "u")),
+    # The preset was tuned again after the seeds up to 2 had been seen.
+    "relabelling": Table(
+        ["Relabelling", "Success rate", "Return", "Minutes"],
+        RELABELLING,
+        flags_of,
+        relabelling_row,
+        seeds=range(3, 8),
+    ),
     "spirl": Table(
         _SUCCESS, SPIRL, flags_of, success_row, partial(draw_paths, "spirl_maze", "large")
     ),

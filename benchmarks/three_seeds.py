@@ -1,4 +1,4 @@
-"""A command that runs each case of its tables with three seeds, and writes them into a page."""
+"""A command that runs each case of its tables with a few seeds, and writes them into a page."""
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,6 @@ from statistics import median
 
 from running import run, run_directory, write_table
 
-SEEDS = (0, 1, 2)
 EPISODES = "--test_episodes_per_task 50"
 
 
@@ -24,6 +23,7 @@ class Table:
     row: Callable[[tuple, list[Path]], list[str]]
     # Makes a picture from every case's directories.
     draw: Callable[[dict[tuple, list[Path]]], None] = lambda directories: None
+    seeds: Sequence[int] = (0, 1, 2)
 
 
 def figures(values: Sequence[float], digits: int = 0) -> str:
@@ -43,7 +43,7 @@ def main(description: str | None, page: Path, tables: Mapping[str, Table]) -> No
         for name in options.tables:
             table = tables[name]
             jobs = {
-                case: [(table.flags(*case), seed, options.output_dir) for seed in SEEDS]
+                case: [(table.flags(*case), seed, options.output_dir) for seed in table.seeds]
                 for case in table.cases
             }
             for started in [pool.submit(run, *job) for own in jobs.values() for job in own]:

@@ -86,14 +86,15 @@ def test_it_trains_on_the_device_and_loads_on_the_cpu(name, tmp_path):
         ("ppo", "Pendulum-v1", {"recurrent": True, "memory_size": 4}),
         ("sac", "CartPole-v1", {"diagnostics_every": 3}),
         ("dreamer", "CartPole-v1", {}),
+        ("dreamer+ewc+redo", "CartPole-v1", {"buffer": "episode_reservoir", "redo": {"every": 3}}),
         ("hiro", None, {"manager_entropy": True, "worker_entropy": True}),
         ("spirl", None, {"decoder": "closed_loop"}),
     ],
 )
 def test_variants_whose_tensors_take_other_paths(name, dataset, more, tmp_path):
-    setting, options = usual_case(name)
+    setting, options = usual_case(learner := name.partition("+")[0])
     if dataset is not None:
-        setting = short(TaskIncrementalRLSetting, name, dataset=dataset)
+        setting = short(TaskIncrementalRLSetting, learner, dataset=dataset)
     options = options | more | {"normalize_observations": True}
     assert_trains_and_loads_on_the_cpu(setting, name, options, tmp_path)
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -49,7 +49,7 @@ class ReplayBuffer(Stateful):
     in, first out).
     """
 
-    saved = (
+    saved: ClassVar[tuple[str, ...]] = (
         "_storage",
         "_holds_bytes",
         "_size",
@@ -138,9 +138,10 @@ class ReplayBuffer(Stateful):
             )
         return self.take(torch.tensor(list(chosen)))
 
-    def draw(self, count: int) -> Rows:
-        """Draw `count` samples with replacement."""
-        return self.take(torch.randint(self._size, (count,), generator=self._generator))
+    def draw(self, count: int, generator: torch.Generator | None = None) -> Rows:
+        """Draw `count` samples with replacement, by the buffer's own generator or by this one."""
+        generator = generator or self._generator
+        return self.take(torch.randint(self._size, (count,), generator=generator))
 
     def take(self, slots: Tensor) -> Rows:
         """Return the samples at these indices of `rows`."""

@@ -87,7 +87,7 @@ class Actor(nn.Module):
     def at_random(self, policy: Distribution) -> Tensor:
         if isinstance(policy, Categorical):
             return self._codes.encode(policy.sample_uniformly())
-        return self._codes.uniform(policy.batch_size)
+        return 2 * torch.rand(policy.batch_size, self._codes.size) - 1
 
     def explore(self, policy: Distribution, noise: float) -> Tensor:
         actions = self.sample(policy).cpu()

@@ -1,19 +1,23 @@
 """Dreamer (Hafner et al., 2020): play, store sequences, learn a model of them, and imagine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Any, Literal
 
 import torch
 from gymnasium.spaces import Box, Discrete, Space
 from torch import Tensor, nn
 
-from sequoia_like.core.batch import Actions, Observations
+from sequoia_like.core.batch import Actions, Observations, Rewards
+from sequoia_like.core.devices import moved_to
 from sequoia_like.core.distributions import Categorical, Distribution
 from sequoia_like.core.environment import Environment
 from sequoia_like.core.errors import TrainingDiverged, UserError
 from sequoia_like.core.loss import Loss
-from sequoia_like.core.method import Method
+from sequoia_like.core.memory import stored_bytes
 from sequoia_like.core.options import AtLeastTwo, Count, Index, Positive, build
+from sequoia_like.core.profile import timed
 from sequoia_like.core.search import tunable
 from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generator
 from sequoia_like.core.state import Stateful
@@ -25,18 +29,28 @@ from sequoia_like.methods.agents.shared.replay import (
     make_buffer,
     settle_warmup,
 )
-from sequoia_like.methods.dreamer.behaviour import Actor, BehaviourOptions, behaviour_losses
+from sequoia_like.methods.dreamer.behaviour import BehaviourOptions, behaviour_losses
 from sequoia_like.methods.dreamer.codecs import has_images
-from sequoia_like.methods.dreamer.sequences import Sequencer, Sequences
+from sequoia_like.methods.dreamer.episodes import EpisodeReservoir
+from sequoia_like.methods.dreamer.networks import Networks
+from sequoia_like.methods.dreamer.sequences import Sequencer, Sequences, arrivals_of
+from sequoia_like.methods.dreamer.strategies import LazyStep, attach, end_task, why_not_in_dreamer
 from sequoia_like.methods.dreamer.strips import strips
 from sequoia_like.methods.dreamer.world import WorldModel, WorldOptions
 from sequoia_like.methods.driver.optimisation import Optimisation, options_left_to_factory
 from sequoia_like.methods.driver.options import OptimiserOptions
 from sequoia_like.methods.driver.unused import unused_optimiser_options
-from sequoia_like.methods.driver.update import check_finite
-from sequoia_like.methods.networks.layers import perceptron
+from sequoia_like.methods.driver.update import (
+    align_gradients,
+    ask_each,
+    check_finite,
+    in_order_of_hooks,
+)
+from sequoia_like.methods.driver.with_strategies import WithStrategies
+from sequoia_like.methods.networks.learner import Progress
 from sequoia_like.methods.networks.modes import evaluating
 from sequoia_like.methods.rollouts.collector import EpisodeCounter
+from sequoia_like.methods.strategies.base import Strategy
 from sequoia_like.settings import ContinualRLSetting
 
 _LOG_EVERY = 50
@@ -68,7 +82,7 @@ class Belief(Stateful):
         return self.latent.features
 
 
-class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
+class Dreamer(WithStrategies, Stateful, target_setting=ContinualRLSetting):
     """Model-based RL: a world model, and a policy trained on imagined trajectories."""
 
     @dataclass
@@ -83,8 +97,9 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
         # actor and the critic.
         max_grad_norm: Positive | None = 100.0
         # What the replay buffer retains: reset empties it for each task, keep holds the latest
-        # sequences, and reservoir holds a uniform sample of all.
-        buffer: Literal["reset", "keep", "reservoir"] = "keep"
+        # sequences, reservoir holds a uniform sample of all, and episode_reservoir a uniform sample
+        # of whole episodes.
+        buffer: Literal["reset", "keep", "reservoir", "episode_reservoir"] = "keep"  # type: ignore[assignment]
         # The number of steps in each training sequence.
         sequence_length: AtLeastTwo = 32
         # The number of sequences in each minibatch.
@@ -109,6 +124,16 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
         *("_sequencer", "_belief", "_episodes"),
     )
 
+    def __init__(
+        self, hparams: Any = None, *, strategies: Sequence[Strategy] = (), **options: Any
+    ) -> None:
+        super().__init__(hparams, **options)
+        self.use_strategies(strategies)
+
+    @classmethod
+    def why_not_with(cls, strategy: type[Strategy], setting: Any) -> str | None:
+        return super().why_not_with(strategy, setting) or why_not_in_dreamer(strategy)
+
     def _settle_options(self, setting: SettingView) -> None:
         options = self.hparams
         unused = unused_optimiser_options(options, self.given, setting)
@@ -131,6 +156,11 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
                 f"{setting.budget} steps are too few for each of {setting.batch_size} lanes "
                 f"(num_envs) to play a sequence of {options.sequence_length}."
             )
+        if (
+            options.buffer == "episode_reservoir"
+            and (options.buffer_size or inf) < setting.batch_size
+        ):
+            raise UserError("buffer_size cannot hold a step of each lane (num_envs).")
         if isinstance(setting.action_space, Discrete) and options.exploration_noise > 1:
             raise UserError("With discrete actions, exploration_noise is a chance: at most 1.")
 
@@ -144,15 +174,17 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
             self.buffer: Any = make_buffer(
                 options, setting, options.sequence_length, self._generator, observations_per_step=1
             )
+        if options.buffer == "episode_reservoir":
+            self.buffer = EpisodeReservoir(
+                options.buffer_size, self._generator, setting.batch_size, options.sequence_length
+            )
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
-            self.world = WorldModel(options, setting.observation_space, self.codes.size)
-            self.actor = Actor(options, self.codes)
-            features = options.memory_size + options.latent_size
-            self.critic = perceptron(features, options.hidden, 1, options.activation)
-        self.model = nn.ModuleDict({name: getattr(self, name) for name in _RATES}).to(
-            setting.device
-        )
-        self.optimisers = [self._make_optimiser(name) for name in _RATES]
+            self.model = Networks(options, setting.observation_space, self.codes).to(setting.device)
+            for strategy in self.strategies:
+                attach(strategy, self.model, setting, options.sequence_length)
+        self.world, self.actor, self.critic = self.model.world, self.model.actor, self.model.critic
+        self.optimisers = self.model.optimisers = [self._make_optimiser(name) for name in _RATES]
+        self._trained = self._trainable()
         self._world_optimiser, self._actor_optimiser, self._critic_optimiser = self.optimisers
         self._sequencer = Sequencer(setting.batch_size, options.sequence_length)
         self._belief = Belief(self.world, self.codes, setting.batch_size)
@@ -168,11 +200,19 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
         options = replace(self.hparams, learning_rate=getattr(self.hparams, rate))
         unused = self._unused.keys() - {"learning_rate"}
         unused |= {"learning_rate"} if rate in self._unused else set()
-        parameters = [p for p in self.model[network].parameters() if p.requires_grad]
+        modules = [self.model[network], *[self.model.strategy_modules] * (network == "world")]
+        parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
         optimisation = Optimisation(parameters, options, unused, self.setting.nb_fits)
         if optimisation.follows_validation:
             raise UserError("dreamer is not validated, so its lr_schedule cannot follow that.")
         return optimisation
+
+    def _trainable(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+
+    def on_task_switch(self, task_id: int) -> None:
+        for strategy in self.strategies:
+            strategy.on_task_start(task_id)
 
     def fit(self, train_env: Environment, valid_env: Environment | None) -> None:
         options, budget = self.hparams, self.setting.budget
@@ -180,11 +220,13 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
         if not train_env.steps:
             self._start_fit()
         for observations, _ in train_env:
+            before = train_env.steps
             self._play(train_env, observations)
             due = int((train_env.steps - options.warmup_steps) * options.updates_per_step)
             while self._updates_in_fit < due and len(self.buffer):
+                self.model.progress = Progress(before / budget, 0.0, None)
                 for optimiser in self.optimisers:
-                    optimiser.before_update((train_env.steps - train_env.batch_size) / budget)
+                    optimiser.before_update(before / budget)
                 loss = self.update(self.buffer.draw(options.minibatch_size))
                 self._updates_in_fit += 1
                 is_last = train_env.steps == budget and self._updates_in_fit == due
@@ -192,11 +234,18 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
                     self._log(train_env, loss)
                 if self.updates % options.strips_every == 0 and train_env.steps < budget:
                     self._log_strips(train_env)
+            for strategy in self._with_period_ended(before, train_env.steps):
+                end_task(strategy, self.model)
         self._log_strips(train_env)
+        for strategy in self.strategies if self.setting.assumptions.boundaries_told else ():
+            end_task(strategy, self.model)
 
     def _start_fit(self) -> None:
-        for option in self.take_edits():
-            raise UserError(f"dreamer cannot follow a change of {option} during a run.")
+        for part in (self, *self.strategies):
+            for option in part.take_edits():
+                raise UserError(f"dreamer cannot follow a change of {option} during a run.")
+        if self.strategies and set(self._trainable()) - set(self._trained):
+            raise UserError("dreamer cannot train parameters that a strategy adds during a run.")
         self._updates_in_fit = 0
         for optimiser in self.optimisers:
             optimiser.start_fit()
@@ -225,31 +274,49 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
         rewards = env.send(self.codes.decode(actions))
         self._episodes.abandon(observations.done.numpy())
         self._episodes.add(rewards)
-        for sequences in self._sequencer.add(observations, actions, rewards):
-            self.buffer.add(sequences.to(self.setting.device))
+        self._store(observations, actions, rewards)
         if self.world.normaliser is not None:
             self.world.normaliser.add(observations.to(self.setting.device))
 
+    def _store(self, observations: Observations, actions: Tensor, rewards: Rewards) -> None:
+        device = self.setting.device
+        buffers = [each.task_sample for each in self.strategies if each.sample_size != 0]
+        if isinstance(self.buffer, EpisodeReservoir):
+            for steps, lanes in arrivals_of(observations, actions, rewards):
+                self.buffer.add_steps(steps.to(device), lanes)
+        else:
+            buffers.append(self.buffer)
+        for sequences in self._sequencer.add(observations, actions, rewards) if buffers else ():
+            for buffer in buffers:
+                buffer.add(sequences.to(device))  # type: ignore[arg-type]
+
     def losses(self, sequences: Sequences) -> list[Loss]:
         """The world model's, the actor's and the critic's."""
-        model_loss, latents = self.world.loss(sequences)
+        model_loss, self._latents = self.world.loss(sequences)
         check_finite(model_loss, self.updates, self.setting.device)
         # Nothing follows a terminal state.
-        starts = latents[~sequences.terminated]
+        starts = self._latents[~sequences.terminated]
         if (most := self.hparams.imagined_starts) is not None:
             starts = starts[torch.randperm(starts.batch_size, generator=self._generator)[:most]]
         behaviour = behaviour_losses(self.world, self.actor, self.critic, starts, self.hparams)
         return [model_loss, *behaviour]
 
     def update(self, sequences: Sequences) -> Loss:
-        losses = self.losses(sequences)
-        total = sum((loss.detach() for loss in losses), Loss("train"))
+        self.model.zero_grad()
+        losses, step = self.losses(sequences), None
+        if strategies := in_order_of_hooks(self.strategies):
+            step = LazyStep(self.model, self.model.as_rows(sequences, self._latents))
+        total = sum([*losses, *ask_each(strategies, "extra_loss", step)], Loss("train"))
         check_finite(total, self.updates, self.setting.device)
-        # The actor goes first: its gradient passes through the others as they were.
-        for network in (1, 2, 0):
-            self.optimisers[network].minimise(losses[network].loss)
+        with timed("backward"):
+            total.loss.backward()
+        ask_each(strategies, "edit_gradients", step)
+        align_gradients(self._trained if strategies else ())
+        for optimiser in self.optimisers:
+            optimiser.descend()
         self.updates += 1
-        return total
+        ask_each(strategies, "after_step", step)
+        return total.detach()
 
     def _log(self, env: Environment, loss: Loss) -> None:
         if (episodes := self._episodes.take()).n_episodes:
@@ -259,9 +326,9 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
     def _log_strips(self, env: Environment) -> None:
         # Not by the buffer's own generator, so that looking leaves training alone.
         generator = torch_generator(self.setting.seed, "strips", self.updates)
-        drawn = torch.randint(len(self.buffer), (self.hparams.minibatch_size,), generator=generator)
+        drawn = self.buffer.draw(self.hparams.minibatch_size, generator)
         with evaluating(self.world):
-            for name, image in strips(self.world, self.buffer.take(drawn)).items():
+            for name, image in strips(self.world, drawn).items():
                 env.log_image(name, image)
 
     @torch.no_grad()
@@ -275,9 +342,25 @@ class Dreamer(Method, Stateful, target_setting=ContinualRLSetting):
         return Actions(self.codes.decode(belief.action))
 
     def statistics(self) -> dict[str, float]:
+        totals = self._with_strategies_statistics({"buffer_bytes": self.buffer.nbytes})
         return {
             "updates": self.updates,
             "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
-            "buffer_bytes": self.buffer.nbytes,
-            "stored_bytes": self.buffer.nbytes,
+            "stored_bytes": totals["buffer_bytes"] + stored_bytes(self.strategies, self.model),
+            **totals,
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"strategies": self._strategies_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Release 0.1.0 stored no strategies.
+        on_device = {key: state.get(key, {}) for key in ("buffer", "_belief", "strategies")}
+        state = state | moved_to(self.setting.device, on_device)
+        super().load_state_dict(state)
+        self._load_strategies(state["strategies"])
+
+    def load_extended(self, state: Any, grown: Any, previous: SettingView) -> None:
+        super().load_extended(state, grown, previous)
+        for strategy in self.strategies:
+            strategy.on_extended(previous)

@@ -1,5 +1,6 @@
 """Cutting each lane's steps into the sequences that the world model learns from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,18 @@ class Sequences(Batch):
     terminated: Tensor
 
 
+def arrivals_of(
+    observations: Observations, actions: Tensor, rewards: Rewards
+) -> Iterator[tuple[Sequences, Tensor]]:
+    """What a step of all lanes brings, each with a row for every lane and the lanes that count."""
+    assert observations.done is not None and rewards.terminated is not None
+    no, everyone = torch.zeros_like(observations.done), torch.arange(len(actions))
+    if observations.done.any():
+        firsts = Sequences(observations.x, 0 * actions, 0 * rewards.y, ~no, no)
+        yield firsts, everyone[observations.done]
+    yield Sequences(rewards.next_x, actions, rewards.y, no, rewards.terminated), everyone
+
+
 class Sequencer(Stateful):
     """A sequence runs on from one episode into the next, so that short ones are not lost."""
 
@@ -41,14 +54,8 @@ class Sequencer(Stateful):
 
     def add(self, observations: Observations, actions: Tensor, rewards: Rewards) -> list[Sequences]:
         """Take a step of all lanes. Returns the sequences that it completes, as [row, time]."""
-        assert observations.done is not None and rewards.terminated is not None
-        no, everyone = torch.zeros_like(observations.done), torch.arange(len(actions))
-        finished = []
-        if observations.done.any():
-            firsts = Sequences(observations.x, 0 * actions, 0 * rewards.y, ~no, no)
-            finished += self._write(firsts, everyone[observations.done])
-        arrivals = Sequences(rewards.next_x, actions, rewards.y, no, rewards.terminated)
-        return finished + self._write(arrivals, everyone)
+        steps = arrivals_of(observations, actions, rewards)
+        return [sequences for step in steps for sequences in self._write(*step)]
 
     def _write(self, arrivals: Sequences, lanes: Tensor) -> list[Sequences]:
         if self._pending is None:

@@ -1,12 +1,10 @@
 """The base of every method that trains a `Learner` with strategies."""
 
-import copy
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from gymnasium.spaces import Space
@@ -55,6 +53,7 @@ from sequoia_like.methods.driver.validation import (
     validate_by_playing,
     validate_supervised,
 )
+from sequoia_like.methods.driver.with_strategies import WithStrategies
 from sequoia_like.methods.encoders.frozen import CachedEncoder
 from sequoia_like.methods.encoders.inventory import count_cut_by, count_parameters, pretrained_in
 from sequoia_like.methods.encoders.transformer.adapted import Transformer
@@ -65,7 +64,6 @@ from sequoia_like.methods.networks.weights import with_weights
 from sequoia_like.methods.rollouts.collector import Collector
 from sequoia_like.methods.rollouts.cuts import Cut
 from sequoia_like.methods.strategies.base import Strategy
-from sequoia_like.methods.strategies.combining import check_combination
 
 T = TypeVar("T")
 
@@ -75,7 +73,7 @@ def _divert(strategy: Strategy, rows: Rows) -> None:
         strategy.divert_rows(rows)
 
 
-class DrivenMethod(Method, Stateful):
+class DrivenMethod(WithStrategies, Stateful):
     """A subclass settles its options and builds a learner; the rest is shared."""
 
     @dataclass
@@ -91,20 +89,8 @@ class DrivenMethod(Method, Stateful):
         "_steps_seen",
         "validation_history",
     )
-    strategies: Sequence[Strategy] = ()
     # A user's subclass may read its own further options whenever it likes.
     built_in_options: ClassVar[type] = DriverOptions
-
-    def use_strategies(self, strategies: Sequence[Strategy]) -> None:
-        for strategy in strategies:
-            if not isinstance(strategy, Strategy):
-                raise UserError(f"strategies must hold Strategy objects, not {strategy!r}.")
-        names = [strategy.name for strategy in strategies]
-        if len(set(names)) < len(names):
-            raise UserError(f"Each strategy may be used once, but these are {names}.")
-        check_combination(dict(zip(names, strategies, strict=True)))
-        self.strategies = list(strategies)
-        self.name = "+".join([type(self).name, *names])
 
     @abstractmethod
     def settle_options(self, setting: SettingView) -> dict[str, str]:
@@ -140,11 +126,8 @@ class DrivenMethod(Method, Stateful):
     def processes(self) -> int:
         return processes_asked(self.hparams.trainer_options)
 
-    def from_scratch(self) -> "DrivenMethod":
-        plain = copy.copy(self)
-        plain.use_strategies([])
-        # What only has an effect across tasks has none in a run on one.
-        plain.optional = frozenset(plain.given)
+    def from_scratch(self) -> Self:
+        plain = super().from_scratch()
         if trainer_options := self.hparams.trainer_options:
             plain.hparams = replace(self.hparams, trainer_options=without_output(trainer_options))
         return plain
@@ -156,17 +139,6 @@ class DrivenMethod(Method, Stateful):
     @property
     def _diverter(self) -> Strategy | None:
         return next((s for s in self.strategies if s.overrides("divert_rows")), None)
-
-    @classmethod
-    def why_not_with(cls, strategy: type[Strategy], setting: Any) -> str | None:
-        """The reason why a strategy cannot serve this learner in a setting class, or None."""
-        return strategy.needs.unmet_by(setting.assumptions)
-
-    def check_setting(self, setting: Any) -> None:
-        super().check_setting(setting)
-        for strategy in self.strategies:
-            if reason := self.why_not_with(type(strategy), setting):
-                raise NotApplicable(f"{strategy.name} does not apply to {setting.name}: {reason}.")
 
     def configure(self, setting: SettingView) -> None:
         self.setting = setting
@@ -365,15 +337,8 @@ class DrivenMethod(Method, Stateful):
         # A pool holds more than the task's samples, which were added before it was made.
         if portion.is_new and not isinstance(feed, PooledFeed):
             self._add_to_task_samples(portion.rows)
-        for strategy in self.strategies:
-            length = None if self.setting.assumptions.boundaries_told else strategy.task_length
-            if length is not None and env.steps // length > before // length:
-                if env.steps - before >= length:
-                    warn(
-                        f"One update spans more than {strategy.name}'s period of {length} steps. "
-                        "ConsolidatingStrategy after every update protects little or nothing."
-                    )
-                self._end_task(strategy, env)
+        for strategy in self._with_period_ended(before, env.steps):
+            self._end_task(strategy, env)
 
     def _end_task(self, strategy: Strategy, env: Environment) -> None:
         sample = strategy.task_sample.rows if len(strategy.task_sample) else None
@@ -442,9 +407,7 @@ class DrivenMethod(Method, Stateful):
         return self._as_evaluated(self.model.represent, observations.to(self.model.device))
 
     def statistics(self) -> dict[str, float]:
-        totals = Counter(self._totals | self.routine.statistics())
-        for strategy in self.strategies:
-            totals.update(strategy.statistics())
+        totals = self._with_strategies_statistics(self._totals | self.routine.statistics())
         if isinstance(self.model.encoder, Transformer):
             trained = sum(p.numel() for p in self.model.parameters() if p.requires_grad)
             stored = sum(parameter.numel() for parameter in self.model.parameters())
@@ -465,19 +428,8 @@ class DrivenMethod(Method, Stateful):
     def count_cut_texts(self, texts: Sequence[str]) -> int | None:
         return count_cut_by(self.model, texts)
 
-    def effective_options(self) -> dict[str, Any]:
-        strategies = {strategy.name: strategy.effective_options() for strategy in self.strategies}
-        return super().effective_options() | strategies
-
     def former_defaults(self) -> dict[str, Any]:
         return self.routine.former_defaults
-
-    def options_when_absent(self) -> dict[str, Any]:
-        return super().options_when_absent() | {
-            f"{strategy.name}.{name}": value
-            for strategy in self.strategies
-            for name, value in strategy.options_when_absent().items()
-        }
 
     def state_dict(self) -> dict[str, Any]:
         # Such a checkpoint would push out the last good one.
@@ -485,7 +437,7 @@ class DrivenMethod(Method, Stateful):
             if not parameter.isfinite().all():
                 raise TrainingDiverged(f"{name} is not finite after update {self.updater.updates}.")
         return super().state_dict() | {
-            "strategies": {each.lasting_name: each.state_dict() for each in self.strategies},
+            "strategies": self._strategies_state(),
             "growth": self._growth.state_dict(),
             "edits": self._edits.state_dict(),
             "fitting": None if self._fitting is None else self._fitting.state_dict(),
@@ -516,5 +468,4 @@ class DrivenMethod(Method, Stateful):
         if self._trainers.scaler is not None and state.get("scaler"):
             self._trainers.scaler.load_state_dict(state["scaler"])
         super().load_state_dict(state)
-        for strategy in self.strategies:
-            strategy.load_state_dict(state["strategies"][strategy.lasting_name])
+        self._load_strategies(state["strategies"])

@@ -261,6 +261,10 @@ class Optimisation(Stateful):
         self.optimizer.zero_grad()
         with timed("backward"):
             loss.backward()
+        self.descend()
+
+    def descend(self) -> None:
+        """The rest of `minimise`, when the gradients are there."""
         with timed("optimiser"):
             if self._options.max_grad_norm is not None:
                 clip_gradients(self._parameters, self._options.max_grad_norm)

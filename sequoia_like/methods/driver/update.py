@@ -40,7 +40,7 @@ def _drop_gradients(parameters: Sequence[nn.Parameter]) -> None:
         parameter.grad = None
 
 
-def _align_gradients(parameters: Sequence[nn.Parameter]) -> None:
+def align_gradients(parameters: Sequence[nn.Parameter]) -> None:
     """A strategy may have assigned a gradient in another layout, which fused Adam would misread."""
     for parameter in parameters:
         gradient = parameter.grad
@@ -67,6 +67,19 @@ def check_finite(loss: Loss, updates: int, device: torch.device) -> None:
     )
 
 
+def in_order_of_hooks(strategies: Sequence[Strategy]) -> list[Strategy]:
+    return sorted(strategies, key=lambda strategy: not strategy.goes_first)
+
+
+def ask_each(strategies: Sequence[Strategy], hook: str, argument: Any) -> list[Any]:
+    """Their answers, but for those that are None."""
+    answers = []
+    for strategy in strategies:
+        with timed(strategy.name, whole=True):
+            answers.append(getattr(strategy, hook)(argument))
+    return [answer for answer in answers if answer is not None]
+
+
 def _weights(shares: Sequence[float]) -> list[float]:
     """Of the incoming rows, and then of each added part, which stands to them as s to 1 − s."""
     weights = [1.0]
@@ -87,7 +100,7 @@ class Updater(Stateful):
         setting: SettingView,
     ) -> None:
         self.learner, self.optimisation = learner, optimisation
-        self.strategies = sorted(strategies, key=lambda strategy: not strategy.goes_first)
+        self.strategies = in_order_of_hooks(strategies)
         self._edits_gradients = any(each.overrides("edit_gradients") for each in strategies)
         self.updates = 0
         self.generator = torch_generator(setting.seed, "updates")
@@ -217,12 +230,7 @@ class Updater(Stateful):
                 self.optimisation.step()
 
     def _ask_strategies(self, hook: str, argument: Any) -> list[Any]:
-        """Their answers, but for those that are None."""
-        answers = []
-        for strategy in self.strategies:
-            with timed(strategy.name, whole=True):
-                answers.append(getattr(strategy, hook)(argument))
-        return [answer for answer in answers if answer is not None]
+        return ask_each(self.strategies, hook, argument)
 
     def loss_on(self, rows: Rows) -> Loss:
         """The total that `update` would minimise. Calls in a row draw the same rows and noise."""
@@ -281,7 +289,7 @@ class Updater(Stateful):
         self._ask_strategies("edit_gradients", self._step)
         _drop_gradients(idle)
         if self._edits_gradients:
-            _align_gradients(self.parameters.all)
+            align_gradients(self.parameters.all)
         if ranks.place().size > 1:
             self._take_first_ranks_values()
         if self._diagnosing is not None:

@@ -59,6 +59,8 @@ class Learner(LightningModule, ABC):
     is_augmented = False
     # What the current update trains. The other parameters count as idle.
     focus: Network = "both"
+    # The ways in which its Fisher information can be estimated, the default first.
+    fisher_estimates: tuple[str, ...] = ("exact", "sampled", "empirical")
 
     def __init__(self) -> None:
         super().__init__()
@@ -203,12 +205,15 @@ class Learner(LightningModule, ABC):
         """Make another forward pass within an update, with data augmentation as in the first."""
         return self(self.augmented(observations))
 
+    def optimizer_state(self, parameter: Tensor) -> dict[str, Any]:
+        return self.configure_optimizers().state.get(parameter, {})
+
     def forget_moments(self, parameter: Tensor, where: Tensor) -> None:
         """Zero the optimiser's state, such as Adam's moments, for some entries of a parameter.
 
         `where` is a mask of those entries, and is broadcast.
         """
-        for moment in self.configure_optimizers().state.get(parameter, {}).values():
+        for moment in self.optimizer_state(parameter).values():
             if isinstance(moment, Tensor) and moment.shape == parameter.shape:
                 moment.masked_fill_(where, 0)
 

@@ -72,6 +72,9 @@ class Strategy(Configurable, Stateful):
     trains_all_seen: ClassVar[bool] = False
     # If true, `active_classes` is `current` unless it is set: the paper's mask on the logits.
     masks_logits: ClassVar[bool] = False
+    # If true, it only penalises or changes weights, and needs neither replay nor the learner's
+    # loss. Only such a strategy can serve Dreamer.
+    acts_on_weights: ClassVar[bool] = False
 
     # How many of a task's samples `on_task_end` gets, drawn uniformly; None for all of them.
     sample_size: int | None = 0

@@ -43,7 +43,8 @@ def configured(continuous=True, **options):
 
 def sequences_for(method):
     """Two rows, each with an episode that ends at time 2."""
-    actions, times = method.codes.uniform(12).view(2, 6, -1), torch.arange(6).repeat(2, 1)
+    policy = method.actor(torch.zeros(12, method.model.representation_size))
+    actions, times = method.actor.at_random(policy).view(2, 6, -1), torch.arange(6).repeat(2, 1)
     return Sequences(torch.randn(2, 6, 2), actions, torch.randn(2, 6), times == 3, times == 2)
 
 
@@ -214,6 +215,7 @@ def test_a_time_limit_is_no_terminal_state():
         (IncrementalRLSetting, "reset", (0, 0)),
         (DiscreteTaskAgnosticRLSetting, "keep", (0, 0)),
         (DiscreteTaskAgnosticRLSetting, "reservoir", (0.3, 0.7)),
+        (IncrementalRLSetting, "episode_reservoir", (0.3, 0.7)),
     ],
 )
 def test_a_reservoir_spans_the_tasks(setting_class, buffer, old_share):

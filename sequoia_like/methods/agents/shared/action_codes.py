@@ -30,8 +30,3 @@ class ActionCodes:
         if self.is_discrete:
             return codes.argmax(-1).cpu()
         return (self._centre + self._radius * codes.cpu()).reshape(len(codes), *self._shape)
-
-    def uniform(self, count: int) -> Tensor:
-        if self.is_discrete:
-            return self.encode(torch.randint(self.size, (count,)))
-        return 2 * torch.rand(count, self.size) - 1

@@ -23,6 +23,7 @@ class PlasticityStrategy(Strategy):
         network: Network = "both"
 
     role = "resets"
+    acts_on_weights = True
 
     def unused_options(self, setting: SettingView) -> dict[str, str]:
         return {"network": "in SL"} if setting.assumptions.kind == "sl" else {}

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, NonNegative
 from sequoia_like.core.search import tunable
@@ -36,17 +37,24 @@ class EWC(ConsolidatingStrategy):
         samples: Count = 1000
         # How the Fisher information is estimated: exact weights all labels or actions by their
         # probability, sampled draws one from the model, and empirical uses those in the data.
+        # With dreamer, the default is sampled.
         fisher: Literal["exact", "sampled", "empirical"] = "exact"
         # Set this for online EWC. It is the factor, gamma, by which the old Fisher information
         # decays. Unset: each task has its own penalty term.
         decay: Fraction | None = None
 
     saved = ("penalty",)
+    acts_on_weights = True
 
     def configure(self, setting: SettingView) -> None:
         super().configure(setting)
         if self.hparams.coefficient is None:
             self.hparams.coefficient = DEFAULT_COEFFICIENTS[setting.assumptions.kind]
+        estimates = self.learner.fisher_estimates
+        if "fisher" not in self.given:
+            self.hparams.fisher = estimates[0]
+        if self.hparams.fisher not in estimates:
+            raise UserError(f"With this learner, {self.name}.fisher is {' or '.join(estimates)}.")
         self.sample_size = self.hparams.samples
         self.penalty = QuadraticPenalty(self.learner)
 

@@ -27,6 +27,7 @@ class L2(ConsolidatingStrategy):
         distance_norm: AtLeastOne = 2.0
 
     saved = ("anchors",)
+    acts_on_weights = True
 
     def configure(self, setting: SettingView) -> None:
         super().configure(setting)

@@ -39,6 +39,7 @@ class MAS(ConsolidatingStrategy):
         samples: Count = 1000
 
     saved = ("penalty",)
+    acts_on_weights = True
 
     def configure(self, setting: SettingView) -> None:
         super().configure(setting)

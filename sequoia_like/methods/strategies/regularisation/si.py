@@ -38,6 +38,7 @@ class SI(ConsolidatingStrategy):
 
     saved = ("penalty", "start")
     goes_first = True
+    acts_on_weights = True
 
     def configure(self, setting: SettingView) -> None:
         super().configure(setting)
