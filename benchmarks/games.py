@@ -1,8 +1,8 @@
 """Rerun a table of docs/games.md, and write it into that page.
 
-python benchmarks/games.py minatar sequence workers memory --output_dir DIR
+python benchmarks/games.py minatar sequence robots workers memory --output_dir DIR
 
-It needs the extras minatar and atari. Runs that have finished are not repeated.
+It needs the extras minatar, atari and metaworld. Runs that have finished are not repeated.
 """
 
 import argparse
@@ -24,6 +24,11 @@ PUBLISHED = {"Asterix": 7, "Breakout": 9, "Freeway": 48, "Seaquest": 1, "SpaceIn
 ALONE = "--preset minatar_sequence --nb_tasks 1 --reference_scores none --evaluate_tasks begun"
 SEQUENCE = "--preset minatar_sequence --train_steps_per_task 300000 --evaluate_tasks begun"
 METHODS = ("pqn", "pqn+ewc", "pqn+packnet", "pqn+clone")
+ROBOTS = (
+    "--preset cw_quick --dataset metaworld/handle-press-side metaworld/faucet-close "
+    "--train_steps_per_task 50000 --updates_per_step 0.5 --temperature 0.1 "
+    "--exploration_steps 2000 --test_episodes_per_task 50 --eval_every none --evaluate_tasks begun"
+)
 
 
 def minatar(folder: Path, seeds: int) -> None:
@@ -47,6 +52,17 @@ def sequence(folder: Path, seeds: int) -> None:
         ]
         rows.append([f"`{method}`", *(figure(100 * np.array(own)) for own in columns)])
     write_table(PAGE, "sequence", ["Method", "Final", "Forgetting", "At each game's end"], rows)
+
+
+def robots(folder: Path, seeds: int) -> None:
+    rows = []
+    for method in ("sac", "sac+clone"):
+        runs = [run(f"{ROBOTS} --method {method}", seed, folder) for seed in range(seeds)]
+        matrices = 100 * np.array([each.transfer_matrix for each in runs])
+        cells = (matrices[:, 0, 0], matrices[:, 1, 0], matrices[:, 1, 1])
+        rows.append([f"`{method}`", *map(figure, cells)])
+    header = ["Method", "First task, just trained", "First task, at the end", "Second task"]
+    write_table(PAGE, "robots", header, rows)
 
 
 class Sleeping(gym.Wrapper):
@@ -86,7 +102,7 @@ def memory(folder: Path, seeds: int) -> None:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (minatar, sequence, workers, memory)}
+    tables = {table.__name__: table for table in (minatar, sequence, robots, workers, memory)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -30,6 +30,7 @@ TWO_TASKS = (
 )
 HIRO = [
     ("`hiro`", "--preset hiro_maze"),
+    ("`hiro` without relabelling", "--preset hiro_maze --relabel false"),
     ("flat `gc_td3`", "--preset hiro_maze --method gc_td3"),
     ("flat `gc_sac`", "--preset hiro_maze --method gc_sac"),
     ("`random`", "--preset hiro_maze --method random"),
@@ -70,8 +71,7 @@ def success_row(case: tuple, directories: list[Path]) -> list[str]:
 
 
 def relabelling_row(case: tuple, directories: list[Path]) -> list[str]:
-    label, success, time = success_row(case, directories)
-    return [label, success, return_row(case, directories)[1], time]
+    return [*success_row(case, directories)[:2], return_row(case, directories)[1]]
 
 
 class Watching(Method):
@@ -197,7 +197,7 @@ TABLES = {
     "hiro": Table(_SUCCESS, HIRO, flags_of, success_row, partial(draw_paths, "hiro_maze", "u")),
     # The preset was tuned again after the seeds up to 2 had been seen.
     "relabelling": Table(
-        ["Relabelling", "Success rate", "Return", "Minutes"],
+        ["Relabelling", "Success rate", "Return"],
         RELABELLING,
         flags_of,
         relabelling_row,

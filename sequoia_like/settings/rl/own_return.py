@@ -67,12 +67,13 @@ class Meter:
             self.latest, self.is_under_way = (observation, info), not (terminated or truncated)
         return outcome
 
-    def _reset(self, *arguments: Any, **keywords: Any) -> Any:
+    def _reset(self, *arguments: Any, **kwargs: Any) -> Any:
+        # Gymnasium's checker warns unless it finds the name kwargs.
         if self._is_inside:
-            return self._own_reset(*arguments, **keywords)
+            return self._own_reset(*arguments, **kwargs)
         if not (self._holds_resets_back and self.is_under_way):
             self._earned_at_reset, self.is_under_way = self._earned, False
-            self.latest = self._call(self._own_reset, *arguments, **keywords)
+            self.latest = self._call(self._own_reset, *arguments, **kwargs)
         return self.latest
 
     @property
