@@ -68,6 +68,13 @@ TABLES = {
         single_flags,
         single_row,
     ),
+    "steady": Table(
+        ["Method", "Steps", "Return: median (seeds)"],
+        [("CartPole-v1", "dqn", 50_000, "")],
+        single_flags,
+        lambda case, directories: single_row(case, directories)[1:4],
+        seeds=range(100, 110),
+    ),
     "conflict": Table(
         ["Preset", "Method", "Objective", "Forgetting", "Worst task, just trained"],
         CONFLICT,

@@ -1,29 +1,37 @@
 """Rerun a table of docs/games.md, and write it into that page.
 
-python benchmarks/games.py minatar sequence robots workers memory --output_dir DIR
+python benchmarks/games.py minatar sequence robots speed workers memory --output_dir DIR
 
-It needs the extras minatar, atari and metaworld. Runs that have finished are not repeated.
+It needs the extras minatar, atari, metaworld and sb3. Runs that have finished are not repeated.
 """
 
 import argparse
 import resource
 import time
+import timeit
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import torch
 from running import figure, run, write_table
 
-from sequoia_like import Config
+from sequoia_like import Config, Results
+from sequoia_like.experiments import run_study
 from sequoia_like.methods import make_method
 from sequoia_like.settings import IncrementalRLSetting
 
 PAGE = Path(__file__).parents[1] / "docs/games.md"
 # DQN's training return after a million steps, read off the plots of Young and Tian (2019).
 PUBLISHED = {"Asterix": 7, "Breakout": 9, "Freeway": 48, "Seaquest": 1, "SpaceInvaders": 33}
-ALONE = "--preset minatar_sequence --nb_tasks 1 --reference_scores none --evaluate_tasks begun"
-SEQUENCE = "--preset minatar_sequence --train_steps_per_task 300000 --evaluate_tasks begun"
+ALONE = (
+    "--preset minatar_sequence --nb_tasks 1 --reference_scores none --evaluate_tasks begun "
+    "--train_steps_per_task 1000000"
+)
 METHODS = ("pqn", "pqn+ewc", "pqn+packnet", "pqn+clone")
+KERNELS = {f"aten::{name}" for name in ("convolution", "convolution_backward", "addmm", "mm")}
 ROBOTS = (
     "--preset cw_quick --dataset metaworld/handle-press-side metaworld/faucet-close "
     "--train_steps_per_task 50000 --updates_per_step 0.5 --temperature 0.1 "
@@ -42,9 +50,10 @@ def minatar(folder: Path, seeds: int) -> None:
 
 
 def sequence(folder: Path, seeds: int) -> None:
-    rows = []
+    rows, study = [], folder / "sequence"
+    run_study(preset="minatar_sequence", methods=METHODS, output_dir=study)
     for method in METHODS:
-        runs = [run(f"{SEQUENCE} --method {method}", seed, folder) for seed in range(seeds)]
+        runs = [Results.load(path) for path in study.glob(f"*/{method}/seed_*")]
         columns = [
             [each.objective for each in runs],
             [each.forgetting for each in runs],
@@ -72,19 +81,50 @@ class Sleeping(gym.Wrapper):
 
 
 def workers(folder: Path, seeds: int) -> None:
-    def seconds(count: int) -> float:
+    def seconds(name: str, count: int) -> float:
         setting = IncrementalRLSetting(
             dataset=lambda: Sleeping(gym.make("Acrobot-v1", 200, disable_env_checker=True)),
             nb_tasks=1,
-            train_steps_per_task=3200,
-            test_episodes_per_task=8,
+            train_steps_per_task=2048,
+            test_episodes_per_task=1,
             env_workers=count,
         )
-        return setting.apply(make_method("a2c"), Config(progress=False)).seconds["train"]
+        method, watch = make_method(name), []
+        fit = method.fit
+        method.fit = lambda *envs: watch.append(timeit.timeit(lambda: fit(*envs), number=1))
+        setting.apply(method, Config(progress=False, threads=1))
+        return watch[0]
 
-    times = {count: seconds(count) for count in (0, 2, 4, 8)}
-    rows = [[str(count), f"{own:.1f}", f"{times[0] / own:.1f}"] for count, own in times.items()]
-    write_table(PAGE, "workers", ["`env_workers`", "Seconds of training", "Speed-up"], rows)
+    rows = []
+    for name in ("random", "ppo", "a2c"):
+        alone, eight = seconds(name, 0), seconds(name, 8)
+        rows.append([f"`{name}`", f"{alone:.1f}", f"{eight:.2f}", f"{alone / eight:.2f}"])
+    header = ["Method", "Seconds without workers", "With eight", "Speed-up"]
+    write_table(PAGE, "workers", header, rows)
+
+
+def _kernel_seconds(work: Callable[[], object]) -> float:
+    with torch.profiler.profile() as profile:
+        work()
+    events = profile.profiler.kineto_results.events()
+    return sum(event.duration_ns() for event in events if event.name() in KERNELS) / 1e9
+
+
+def speed(folder: Path, seeds: int) -> None:
+    import our_side
+    from peers import with_sb3
+
+    torch.set_num_threads(1)
+    rows = []
+    for agent, steps in (("ppo", 16_384), ("dqn", 4000)):
+        trainers = our_side.train_agent, with_sb3.train
+        sides = [partial(train, f"minatar_{agent}", steps) for train in trainers]
+        times = np.median([[side(seed)[0] for side in sides] for seed in range(seeds)], 0)
+        kernels = [_kernel_seconds(partial(side, 0)) for side in sides]
+        cells = (f"{value:.2f}" for value in (*times, times[1] / times[0], *kernels))
+        rows.append([f"`{agent}`, {steps:,} steps", *cells])
+    header = ["Work", "Ours, s", "SB3, s", "Ratio", "Our kernels, s", "SB3's kernels, s"]
+    write_table(PAGE, "speed", header, rows)
 
 
 def memory(folder: Path, seeds: int) -> None:
@@ -102,7 +142,9 @@ def memory(folder: Path, seeds: int) -> None:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (minatar, sequence, robots, workers, memory)}
+    tables = {
+        table.__name__: table for table in (minatar, sequence, robots, speed, workers, memory)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -27,6 +27,7 @@ _OFF_POLICY = {"dataset": "Pendulum-v1", "num_envs": 1, "hidden": [256, 256]} | 
     "minibatch_size": 256,
     "warmup_steps": 200,
 }
+_MINATAR = {"dataset": "MinAtar/Breakout-v0", "max_episode_steps": 5000, "encoder": "minatar"}
 # The counterparts of those in peers/with_sb3.py.
 AGENTS = {
     "a2c": {"method": "a2c", "num_envs": 8},
@@ -34,6 +35,9 @@ AGENTS = {
     "tuned_ppo": {"method": "ppo", "num_envs": 8, "rollout_length": 32, "epochs": 20}
     | {"gae_lambda": 0.8, "learning_rate": 1e-3},
     "ppo": {"method": "ppo", "num_envs": 8},
+    "minatar_ppo": {"method": "ppo", "num_envs": 8, "epochs": 4, **_MINATAR},
+    "minatar_dqn": {"method": "dqn", "num_envs": 8, "minibatch_size": 32, **_MINATAR}
+    | {"n_steps": 1, "gamma": 0.99, "huber_delta": 1, "warmup_steps": 1000, "buffer_size": 100_000},
     "sac": {"method": "sac", **_OFF_POLICY},
     "td3": {"method": "td3", **_OFF_POLICY},
 }

@@ -4,16 +4,41 @@ import math
 import sys
 import time
 
-from stable_baselines3 import A2C, PPO, SAC, TD3
+import gymnasium as gym
+import numpy as np
+from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import Tensor, nn
 
 from peers.timing import Stopwatch, Timing, Window
 
 EPISODES = 10
+
+
+def _breakout() -> gym.Env:
+    from minatar.gym import BaseEnv
+
+    space = gym.spaces.Box(0, 1, (4, 10, 10), bool)
+    env = gym.wrappers.TimeLimit(BaseEnv("breakout"), 5000)
+    return gym.wrappers.TransformObservation(env, lambda x: np.moveaxis(x, 2, 0), space)
+
+
+class _MinAtarNetwork(BaseFeaturesExtractor):
+    def __init__(self, space: gym.spaces.Box) -> None:
+        super().__init__(space, 128)
+        layers = [nn.Conv2d(4, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(1024, 128), nn.ReLU()]
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x)
+
+
+_MINATAR = {"policy_kwargs": {"features_extractor_class": _MinAtarNetwork, "net_arch": []}}
 _OFF_POLICY = {"learning_rate": 1e-3, "learning_starts": 200, "batch_size": 256}
 # The class, the environment, its lanes, and the arguments.
 AGENTS = {
@@ -33,6 +58,23 @@ AGENTS = {
         8,
         {"n_steps": 128, "batch_size": 256, "n_epochs": 10, "gamma": 0.98, "gae_lambda": 0.9}
         | {"learning_rate": lambda left: 2e-3 * left},
+    ),
+    "minatar_ppo": (
+        PPO,
+        _breakout,
+        8,
+        _MINATAR
+        | {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "gamma": 0.98, "gae_lambda": 0.9}
+        | {"learning_rate": lambda left: 2e-3 * left},
+    ),
+    "minatar_dqn": (
+        DQN,
+        _breakout,
+        8,
+        _MINATAR
+        | {"batch_size": 32, "train_freq": 1, "gradient_steps": 2, "learning_starts": 1000}
+        | {"target_update_interval": 400, "exploration_fraction": 0.2, "exploration_final_eps": 0.1}
+        | {"learning_rate": lambda left: 2e-3 * left, "buffer_size": 100_000},
     ),
     "sac": (SAC, "Pendulum-v1", 1, _OFF_POLICY),
     "td3": (

@@ -41,5 +41,8 @@ methods:
     target_update_every: 2000
     exploration_share: 0.02
     huber_delta: 1
+    gamma: 0.99
+    n_steps: 3
+    final_epsilon: 0.05
   pqn:
     learning_rate: 0.00025

@@ -3,7 +3,7 @@ setting: task_incremental_rl
 method: pqn
 # With -v0 every game has the same six actions.
 dataset: [MinAtar/Breakout-v0, MinAtar/SpaceInvaders-v0, MinAtar/Asterix-v0]
-train_steps_per_task: 1000000
+train_steps_per_task: 300000
 num_envs: 128
 test_episodes_per_task: 50
 # A greedy agent could play for ever. Freeway ends by itself after about 2,500 steps.

@@ -13,19 +13,23 @@ from sequoia_like.core.batch import Actions, ForwardPass, Rewards
 from sequoia_like.core.distributions import categorical_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Positive, Share
-from sequoia_like.core.search import tunable
+from sequoia_like.core.search import DISCOUNTS, tunable
 from sequoia_like.methods.agents.shared.critics import of_actions
 from sequoia_like.methods.agents.shared.off_policy import OffPolicyHead, OffPolicyModel, Successors
 from sequoia_like.methods.agents.shared.q_values import QHead
 from sequoia_like.methods.baseline.method import BaselineMethod
 from sequoia_like.settings import ContinualRLSetting
 
+_DEFAULTS_OF_0_1_0 = {"gamma": 0.99, "n_steps": 3, "final_epsilon": 0.05}
+
 
 class DQNHead(QHead, OffPolicyHead):
     @dataclass
     class HParams(OffPolicyHead.HParams):
+        # The discount factor. The paper's 0.99 hardly sees a failure hundreds of steps away.
+        gamma: Fraction = tunable(0.997, choices=DISCOUNTS)
         # The n of the n-step return in the TD target. The paper uses 1, which learns less steadily.
-        n_steps: Count = tunable(3, choices=(1, 3, 5))
+        n_steps: Count = tunable(5, choices=(1, 3, 5))
         # The number of transitions in each minibatch.
         minibatch_size: Count = 64
         # The number of gradient updates for each environment step (update-to-data ratio). It does
@@ -41,7 +45,7 @@ class DQNHead(QHead, OffPolicyHead):
         huber_delta: Positive | None = 10.0
         # The final epsilon of epsilon-greedy exploration. The probability of a random action falls
         # from 1 to this value.
-        final_epsilon: Fraction = 0.05
+        final_epsilon: Fraction = 0.1
         # The fraction of training over which epsilon falls. This starts again at each known task
         # boundary.
         exploration_share: Share = tunable(0.2, low=0.05, high=0.5)
@@ -71,3 +75,7 @@ class DQN(BaselineMethod, target_setting=ContinualRLSetting):
     action_spaces = (Discrete,)
     fixed_head = DQNHead
     model_class = OffPolicyModel
+
+    def former_defaults(self) -> dict[str, Any]:
+        unset = {name: old for name, old in _DEFAULTS_OF_0_1_0.items() if name not in self.given}
+        return super().former_defaults() | unset

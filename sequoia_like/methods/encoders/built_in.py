@@ -80,8 +80,9 @@ def grid(space: Space[Any]) -> nn.Module:
 
 def minatar(space: Space[Any], layer_norm: bool = False) -> nn.Module:
     """Young and Tian (2019)."""
-    shape = image_shape("minatar", space)
-    return channels_last(convolutions(shape, [(16, 3, 1)], 128, layer_norm))
+    network = convolutions(image_shape("minatar", space), [(16, 3, 1)], 128, layer_norm)
+    # For one small convolution, that layout pays only where the norm needs it anyway.
+    return channels_last(network) if layer_norm else network
 
 
 def nature(space: Space[Any], layer_norm: bool = False) -> nn.Module:

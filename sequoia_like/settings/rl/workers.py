@@ -28,18 +28,30 @@ def _close(key: int) -> None:
     _HELD.pop(key).close()
 
 
+def _shown(envs: VectorEnv) -> list[np.ndarray]:
+    return [*envs.x.values(), *([] if envs.masks is None else [envs.masks])]
+
+
+def _step(envs: VectorEnv, layout: Any, actions: bytes, lanes: list[int]) -> tuple[Any, ...]:
+    *columns, verdicts = envs.step(np.ndarray(*layout, bytearray(actions)), lanes)
+    rows = list(zip(*(column.tolist() for column in columns), strict=True))  # type: ignore[attr-defined]
+    return [rows[lane] for lane in lanes], verdicts
+
+
 def _carry_out(key: int, orders: Sequence[Order], lanes: list[int]) -> tuple[Any, ...]:
-    """The last order's answer, and what has become of the lanes."""
+    """The last order's answer, and what has become of the lanes.
+
+    Arrays travel as bytes or lists, since pickling them would take most of a step's overhead.
+    """
     envs, answer = _HELD[key], None
     for name, *arguments in orders:
         if name == "reset":
             # Forked workers would otherwise make the same draws, in an environment that uses these.
             random.seed(arguments[1])
             np.random.seed(arguments[1])
-        answer = getattr(envs, name)(*arguments)
-    readings = [envs.reading(lane) for lane in lanes] if envs.tasks.is_metered else None
-    masks = None if envs.masks is None else envs.masks[lanes]
-    return answer, {part: x[lanes] for part, x in envs.x.items()}, masks, readings
+        answer = _step(envs, *arguments) if name == "step" else getattr(envs, name)(*arguments)
+    readings = [envs.reading(lane) for lane in lanes] if envs.tasks.is_metered else ()
+    return answer, [[array[lane].tobytes() for lane in lanes] for array in _shown(envs)], readings
 
 
 class WorkerPool:
@@ -98,16 +110,16 @@ class WorkersVectorEnv(VectorEnv):
 
     def _carry_out(self, lanes_of: Mapping[int, list[int]]) -> dict[int, Any]:
         calls = {w: partial(_carry_out, self._key, self._waiting[w], lanes_of[w]) for w in lanes_of}
-        answers = {}
-        for worker, (answer, x, masks, readings) in self._pool.call(calls).items():
-            lanes, answers[worker], self._waiting[worker] = lanes_of[worker], answer, []
-            for part, rows in x.items():
-                self.x[part][lanes] = rows
-            if self.masks is not None:
-                self.masks[lanes] = masks
-            for lane, reading in zip(lanes, readings or (), strict=False):
+        replies = self._pool.call(calls)
+        lanes = [lane for worker in replies for lane in lanes_of[worker]]
+        for part, array in enumerate(_shown(self)):
+            rows = b"".join(row for _, shown, _ in replies.values() for row in shown[part])
+            array[lanes] = np.ndarray((len(lanes), *array.shape[1:]), array.dtype, rows)
+        for worker, (_, _, readings) in replies.items():
+            self._waiting[worker] = []
+            for lane, reading in zip(lanes_of[worker], readings, strict=False):
                 self._readings[lane] = reading
-        return answers
+        return {worker: answer for worker, (answer, _, _) in replies.items()}
 
     def _ask(self, name: str, lane: int, *arguments: Any) -> Any:
         self._order(name, lane, *arguments)
@@ -126,17 +138,16 @@ class WorkersVectorEnv(VectorEnv):
         lanes_of: dict[int, list[int]] = {}
         for lane in lanes:
             lanes_of.setdefault(lane % self._pool.size, []).append(lane)
+        packed = (actions.shape, actions.dtype.str), actions.tobytes()
         for worker, own in lanes_of.items():
-            self._waiting[worker].append(("step", actions, own))
-        rewards, terminated, truncated, verdicts = zip(
-            *self._carry_out(lanes_of).values(), strict=True
-        )
-        return Outcomes(
-            np.sum(rewards, 0),
-            np.any(terminated, 0),
-            np.any(truncated, 0),
-            {lane: verdict for own in verdicts for lane, verdict in own.items()},
-        )
+            self._waiting[worker].append(("step", *packed, own))
+        rows, verdicts = [(0.0, False, False)] * self.count, {}
+        for worker, (own_rows, own_verdicts) in self._carry_out(lanes_of).items():
+            verdicts |= own_verdicts
+            for lane, row in zip(lanes_of[worker], own_rows, strict=True):
+                rows[lane] = row
+        rewards, terminated, truncated = map(np.array, zip(*rows, strict=True))
+        return Outcomes(rewards, terminated, truncated, verdicts)
 
     def reading(self, lane: int) -> tuple[float, bool]:
         return self._readings[lane]

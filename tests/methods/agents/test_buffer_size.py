@@ -59,6 +59,15 @@ def test_a_script_resumes_a_run_that_has_the_former_default(size, tmp_path):
     assert setting.apply(method).config["buffer_size"] == 2**31 // (2 * PIXELS)
 
 
+def test_dqn_resumes_with_the_defaults_that_it_began_with(tmp_path):
+    setting, old = film(), {"gamma": 0.99, "n_steps": 3, "final_epsilon": 0.05}
+    setting.apply(make_method("dqn", hidden=[4], **old), Config(output_dir=tmp_path))
+    again = Config(output_dir=tmp_path, resume=True)
+    assert old.items() <= setting.apply(make_method("dqn", hidden=[4]), again).config.items()
+    with pytest.raises(UserError, match="n_steps was 3"):
+        setting.apply(make_method("dqn", hidden=[4], n_steps=5), again)
+
+
 OPTIONS = SMALL | {
     "dataset": {"tests.support.envs:Film": {"shape": [20, 20]}},
     "frame_stack": 4,
