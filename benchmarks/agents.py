@@ -1,4 +1,4 @@
-"""Rerun the agents' tables of docs/benchmarks.md, and write them into that page.
+"""Rerun the agents' tables of docs/evidence/benchmarks.md, and write them into that page.
 
 python benchmarks/agents.py --output_dir runs/benchmarks
 
@@ -12,7 +12,7 @@ from three_seeds import EPISODES, Table, figures, main
 
 from sequoia_like import Results
 
-PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+PAGE = Path(__file__).parents[1] / "docs/evidence/benchmarks.md"
 TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200}
 # The environment, the method, its steps, and the reference's return with its steps.
 SINGLE = [

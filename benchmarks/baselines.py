@@ -1,4 +1,4 @@
-"""The figures of docs/benchmarks.md, each from the command line that a user would type.
+"""The figures of docs/evidence/benchmarks.md, each from the command line that a user would type.
 
 python benchmarks/baselines.py supervised --dataset FOLDER --output_dir runs/mnist
 python benchmarks/baselines.py cartpole --output_dir runs/cartpole

@@ -1,4 +1,4 @@
-"""Train PyCIL, Mammoth and ours on shortened protocols, and write the scores into docs/cifar.md.
+"""Train PyCIL, Mammoth and ours on shortened protocols, for the scores in docs/evidence/cifar.md.
 
 python benchmarks/cifar_accuracy.py --pycil FOLDER --cifar100 FOLDER \\
     --mammoth FOLDER --cifar10 FOLDER --output_dir runs/cifar

@@ -1,4 +1,4 @@
-"""Compare our updates with PyCIL's and Mammoth's, and write the differences into docs/cifar.md.
+"""Compare our updates with PyCIL's and Mammoth's, for the tables in docs/evidence/cifar.md.
 
 python benchmarks/cifar_exact.py --pycil FOLDER --cifar100 FOLDER \\
     --mammoth FOLDER --cifar10 FOLDER --output_dir runs/cifar

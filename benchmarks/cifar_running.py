@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from peers import cifar
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/cifar.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/evidence/cifar.md"
 TITLES = {"pycil": "PyCIL", "mammoth": "Mammoth"}
 _DATA_SETS = {"pycil": "cifar100", "mammoth": "cifar10"}
 

@@ -1,4 +1,4 @@
-"""Time the two CIFAR targets on the CPU, and write the ratios into docs/performance.md.
+"""Time the two CIFAR targets on the CPU, and write the ratios into docs/evidence/performance.md.
 
 python benchmarks/cifar_speed.py --release FOLDER --cifar100 FOLDER \\
     --mammoth FOLDER --cifar10 FOLDER
@@ -62,7 +62,7 @@ def against_release(options: argparse.Namespace) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "cifar100.npz")
         np.savez(data, **dict(zip(("x_train", "y_train", "x_test", "y_test"), arrays, strict=True)))
-        codes = (PAGE.parents[1], options.release)
+        codes = (Path(__file__).resolve().parents[1], options.release)
         sides = (partial(_start_to_exit, code, data, flags) for code in codes)
         return Comparison(_TITLES["release"], 2, *sides, "{:.3f}", options.runs).row()
 

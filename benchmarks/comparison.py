@@ -1,11 +1,11 @@
-"""A row of docs/performance.md: ours and a peer, timed in turn."""
+"""A row of docs/evidence/performance.md: ours and a peer, timed in turn."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/evidence/performance.md"
 HEADER = ["Work", "Ours, s", "Peer, s", "Ratio (range)", "Target", "Our result", "Peer's result"]
 # From a seed to seconds and a result.
 Side = Callable[[int], tuple[float, float]]

@@ -1,4 +1,4 @@
-"""Grow one size tenfold, and write what that does to time and memory into docs/performance.md.
+"""Grow one size tenfold, and write the time and memory into docs/evidence/performance.md.
 
 python benchmarks/growth.py [sizes] [directory]
 
@@ -20,7 +20,7 @@ from running import write_table
 
 from sequoia_like.experiments import make_experiment
 
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+PAGE = Path(__file__).parents[1] / "docs/evidence/performance.md"
 REPEATS, TARGET = 3, 1.2
 MANY_TASKS, DIRECTORY_TARGET = 200, 2
 WITH_DIRECTORY = ("domain_incremental_sl", "task_incremental_sl", "discrete_task_agnostic_sl")

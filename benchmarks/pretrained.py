@@ -1,4 +1,4 @@
-"""Rerun the tables of docs/pretrained-results.md, and write them into that page.
+"""Rerun the tables of docs/evidence/pretrained-results.md, and write them into that page.
 
 python benchmarks/pretrained.py --cifar100 FOLDER --banking77 FOLDER --output_dir DIR
 
@@ -19,7 +19,7 @@ from running import figure, run, write_table
 
 from sequoia_like import Results
 
-PAGE = Path(__file__).parents[1] / "docs/pretrained-results.md"
+PAGE = Path(__file__).parents[1] / "docs/evidence/pretrained-results.md"
 HEADER = ["Method", "Learning rate", "Last", "Average", "Forgetting", "Trained weights"]
 TUNING_SEED = 10
 

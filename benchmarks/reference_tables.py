@@ -1,4 +1,4 @@
-"""The runs of each table in docs/reproduction.md, and the figures that they are held against."""
+"""The runs of each table in docs/evidence/reproduction.md, and their reference figures."""
 
 from dataclasses import dataclass
 

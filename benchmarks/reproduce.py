@@ -1,4 +1,4 @@
-"""Rerun the tables of docs/reproduction.md, and write them into that page.
+"""Rerun the tables of docs/evidence/reproduction.md, and write them into that page.
 
 python benchmarks/reproduce.py --mnist FOLDER --fashion FOLDER --cifar100 FOLDER --output_dir DIR
 
@@ -21,7 +21,7 @@ from sequoia_like import Config
 from sequoia_like.settings import IncrementalSLSetting
 from sequoia_like.settings.sl.datasets import load_dataset
 
-PAGE = Path(__file__).parents[1] / "docs/reproduction.md"
+PAGE = Path(__file__).parents[1] / "docs/evidence/reproduction.md"
 JUDGED = ["Seeds", "Ours", "Reference", "Tolerance", "Verdict"]
 TABLES = {
     "mnist": (["Scenario", "Method", *JUDGED], tables.MNIST),

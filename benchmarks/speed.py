@@ -1,4 +1,4 @@
-"""Time ours and its peers in turn, and write the ratios into docs/performance.md.
+"""Time ours and its peers in turn, and write the ratios into docs/evidence/performance.md.
 
 python benchmarks/speed.py --dataset FOLDER [--tables supervised agents whole]
 

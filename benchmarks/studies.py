@@ -1,4 +1,4 @@
-"""Rerun a table of docs/reports.md, and write it into that page.
+"""Rerun a table of docs/guides/reports.md, and write it into that page.
 
 python benchmarks/studies.py coverage
 python benchmarks/studies.py times --output_dir runs/times
@@ -19,7 +19,7 @@ from running import write_table
 
 from sequoia_like.experiments.report.estimates import estimate, interquartile_mean, mean
 
-PAGE = Path(__file__).parents[1] / "docs/reports.md"
+PAGE = Path(__file__).parents[1] / "docs/guides/reports.md"
 SEEDS = (2, 3, 5, 10, 20)
 STUDY = "study --setting incremental_sl --methods baseline ewc er derpp --seeds 0 1 2 3 4"
 

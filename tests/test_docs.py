@@ -12,8 +12,13 @@ from sequoia_like.experiments.info import applicability
 from sequoia_like.main import main
 
 ROOT = Path(__file__).parents[1]
-TUTORIAL = ROOT / "docs/tutorial.md"
-TRAINED = ROOT / "docs/trained-models.md"
+TUTORIAL = ROOT / "docs/start/tutorial.md"
+TRAINED = ROOT / "docs/guides/trained-models.md"
+# Without the pages that `make docs` generates.
+PAGES = [
+    ROOT / "README.md",
+    *sorted({*ROOT.glob("docs/**/*.md")} - {*ROOT.glob("docs/reference/generated/*")}),
+]
 EXAMPLES = [
     pytest.param(
         language,
@@ -21,7 +26,8 @@ EXAMPLES = [
         id=f"{page.stem}-{number}",
         marks=[pytest.mark.plots, pytest.mark.slow] if "make_plots" in code else [],
     )
-    for page in [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md")} - {TUTORIAL, TRAINED})]
+    for page in PAGES
+    if page not in (TUTORIAL, TRAINED)
     for number, (language, code) in enumerate(
         re.findall(r"```(python|sh|yaml)\n(.*?)```", page.read_text("utf-8"), re.S)
     )
@@ -96,10 +102,10 @@ def test_the_tutorial_ends_with_a_table_of_two_problems_and_a_figure(
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / (file or page.name)
-            assert target.exists(), (page.name, file)
+            assert target.exists() and "generated/" not in file, (page.name, file)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
                 slugs = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
@@ -107,4 +113,5 @@ def test_links_lead_somewhere():
 
 
 def test_the_table_of_what_applies_where_is_the_generated_one():
-    assert f"```text\n{applicability()}\n```" in (ROOT / "docs/methods.md").read_text("utf-8")
+    page = (ROOT / "docs/guides/methods.md").read_text("utf-8")
+    assert f"```text\n{applicability()}\n```" in page

@@ -21,7 +21,7 @@ PINNED = Path(__file__).parents[1] / "stored/surface.txt"
 
 def documented():
     """From each module of the reference page to its names, each with its members."""
-    page = (Path(__file__).parents[2] / "docs/reference.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/api.md").read_text("utf-8")
     return {
         module: {
             name: re.findall(r"`(\w+)`", members)
