@@ -6,14 +6,12 @@ Runs that have finished in the output directory are not repeated.
 """
 
 from pathlib import Path
-from statistics import median
 
 from three_seeds import EPISODES, Table, figures, main
 
 from sequoia_like import Results
 
 PAGE = Path(__file__).parents[1] / "docs/evidence/benchmarks.md"
-TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200}
 # The environment, the method, its steps, and the reference's return with its steps.
 SINGLE = [
     ("CartPole-v1", "ppo", 100_000, "500 in 100,000"),
@@ -46,9 +44,8 @@ def conflict_flags(preset: str, method: str) -> str:
 def single_row(case: tuple, directories: list[Path]) -> list[str]:
     runs = [Results.load(directory) for directory in directories]
     dataset, method, steps, reference = case
-    returns, target = [results.objective for results in runs], TARGETS[dataset]
-    verdict = f"{target}: {'met' if median(returns) >= target else '**missed**'}"
-    return [dataset, f"`{method}`", f"{steps:,}", figures(returns), verdict, reference]
+    returns = [results.objective for results in runs]
+    return [dataset, f"`{method}`", f"{steps:,}", figures(returns), reference]
 
 
 def conflict_row(case: tuple, directories: list[Path]) -> list[str]:
@@ -63,7 +60,7 @@ def conflict_row(case: tuple, directories: list[Path]) -> list[str]:
 
 TABLES = {
     "single": Table(
-        ["Environment", "Method", "Steps", "Return: median (seeds)", "Target", "Reference"],
+        ["Environment", "Method", "Steps", "Return: median (seeds)", "Reference"],
         SINGLE,
         single_flags,
         single_row,

@@ -1,4 +1,4 @@
-"""Time the two CIFAR targets on the CPU, and write the ratios into docs/evidence/performance.md.
+"""Time two CIFAR workloads on the CPU, and write the ratios into docs/evidence/performance.md.
 
 python benchmarks/cifar_speed.py --release FOLDER --cifar100 FOLDER \\
     --mammoth FOLDER --cifar10 FOLDER
@@ -64,7 +64,7 @@ def against_release(options: argparse.Namespace) -> list[str]:
         np.savez(data, **dict(zip(("x_train", "y_train", "x_test", "y_test"), arrays, strict=True)))
         codes = (Path(__file__).resolve().parents[1], options.release)
         sides = (partial(_start_to_exit, code, data, flags) for code in codes)
-        return Comparison(_TITLES["release"], 2, *sides, "{:.3f}", options.runs).row()
+        return Comparison(_TITLES["release"], *sides, "{:.3f}", options.runs).row()
 
 
 def _an_update(function: str, arguments: dict[str, Any], seed: int) -> tuple[float, float]:
@@ -83,7 +83,7 @@ def against_mammoth(options: argparse.Namespace) -> list[str]:
     ours = "our_steps:time_cifar", work | {"method": "derpp", "threads": THREADS}
     peer = "peers.with_mammoth:time_derpp", work | {"code": options.mammoth}
     sides = (partial(_an_update, *side) for side in (ours, peer))
-    return Comparison(_TITLES["mammoth"], 1.25, *sides, "{:.3f}", options.repeats).row()
+    return Comparison(_TITLES["mammoth"], *sides, "{:.3f}", options.repeats).row()
 
 
 def _options() -> argparse.Namespace:

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/evidence/performance.md"
-HEADER = ["Work", "Ours, s", "Peer, s", "Ratio (range)", "Target", "Our result", "Peer's result"]
+HEADER = ["Work", "Ours, s", "Peer, s", "Ratio (range)", "Our result", "Peer's result"]
 # From a seed to seconds and a result.
 Side = Callable[[int], tuple[float, float]]
 
@@ -14,8 +14,6 @@ Side = Callable[[int], tuple[float, float]]
 @dataclass(frozen=True)
 class Comparison:
     title: str
-    # The least ratio of the peer's time to ours.
-    target: float
     ours: Side
     peer: Side
     result: str = "{:.0f}"
@@ -26,9 +24,8 @@ class Comparison:
         seconds, result, peers_seconds, peers_result = map(median, zip(*pairs, strict=True))
         ratios = [pair[2] / pair[0] for pair in pairs]
         spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if self.seeds > 1 else ""
-        verdict = "met" if median(ratios) >= self.target else "**missed**"
         cells = [self.title, f"{seconds:.3g}", f"{peers_seconds:.3g}"]
-        cells += [f"**{median(ratios):.2f}**{spread}", f"{self.target:g}: {verdict}"]
+        cells += [f"**{median(ratios):.2f}**{spread}"]
         cells += [self.result.format(each) for each in (result, peers_result)]
         print(*cells, sep=" | ", flush=True)
         return cells

@@ -2,7 +2,7 @@
 
 python benchmarks/extending.py --mnist FOLDER
 
-It writes the table in docs/guides/trained-models.md.
+It writes the table in docs/evidence/extending.md.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from sequoia_like.settings import IncrementalSLSetting
 from sequoia_like.settings.sl.data import LabelledData
 from sequoia_like.settings.sl.datasets import load_dataset
 
-PAGE = Path(__file__).parents[1] / "docs/guides/trained-models.md"
+PAGE = Path(__file__).parents[1] / "docs/evidence/extending.md"
 SHARED = {"max_epochs": 1, "val_fraction": 0, "threads": 1, "progress": False}
 METHODS = {
     "er": {"setting": "incremental_sl", "er.buffer_size": 1000},

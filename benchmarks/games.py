@@ -1,4 +1,4 @@
-"""Rerun a table of docs/guides/games.md, and write it into that page.
+"""Rerun a table of docs/evidence/games.md, and write it into that page.
 
 python benchmarks/games.py minatar sequence robots speed workers memory --output_dir DIR
 
@@ -23,7 +23,7 @@ from sequoia_like.experiments import run_study
 from sequoia_like.methods import make_method
 from sequoia_like.settings import IncrementalRLSetting
 
-PAGE = Path(__file__).parents[1] / "docs/guides/games.md"
+PAGE = Path(__file__).parents[1] / "docs/evidence/games.md"
 # DQN's training return after a million steps, read off the plots of Young and Tian (2019).
 PUBLISHED = {"Asterix": 7, "Breakout": 9, "Freeway": 48, "Seaquest": 1, "SpaceInvaders": 33}
 ALONE = (

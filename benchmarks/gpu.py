@@ -100,7 +100,7 @@ def _measure(setup: Setup, rows: list[Row], options: argparse.Namespace) -> int:
         log = folder.resolve() / "log.txt"
 
     def report() -> str:
-        table = gpu_table.table(rows, outcomes, not setup.is_small)
+        table = gpu_table.table(rows, outcomes)
         return f"{heading} It took {time.monotonic() - start:.0f} s.\n\n{table}\n"
 
     due = [row for row in rows if not row.lacks]
@@ -113,7 +113,7 @@ def _measure(setup: Setup, rows: list[Row], options: argparse.Namespace) -> int:
             except Failed as error:
                 outcomes[row.name], failures = f"**Failed.** {error}", failures + 1
                 print(*getattr(error, "__notes__", ()), end="", file=sys.stderr)
-            line = gpu_table.line(row, outcomes, not setup.is_small)
+            line = gpu_table.line(row, outcomes)
             print(f"{time.monotonic() - start:3.0f} s {line}", file=sys.stderr, flush=True)
             if folder is not None:
                 (folder / "table.md").write_text(report(), "utf-8")

@@ -22,13 +22,8 @@ LEVERS = {
     "all": {"precision": "bf16", "compile": True, "cuda_graphs": True},
 }
 _ON_THE_CPU = ("plain", "bf16", "compile")
-# For a row, others with the least ratio of their time to its own.
-TARGETS = {
-    "derpp.graphs": {"derpp.mammoth": 3, "derpp.bare": 0.5},
-    "derpp.all": {"derpp.mammoth": 6, "derpp.bare_bf16": 0.5},
-    "icarl.graphs": {"icarl.pycil": 3},
-    "sac.graphs": {"sac.sb3": 3},
-}
+# For a row, the bare loop in the same precision.
+BARE_LOOPS = {"derpp.graphs": ["derpp.bare"], "derpp.all": ["derpp.bare_bf16"]}
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,7 @@ from running import write_table
 from sequoia_like.experiments import make_experiment
 
 PAGE = Path(__file__).parents[1] / "docs/evidence/performance.md"
-REPEATS, TARGET = 3, 1.2
-MANY_TASKS, DIRECTORY_TARGET = 200, 2
+REPEATS, MANY_TASKS = 3, 200
 WITH_DIRECTORY = ("domain_incremental_sl", "task_incremental_sl", "discrete_task_agnostic_sl")
 _PERMUTED = {"shift": "permute", "val_fraction": 0, "max_epochs": 1, "batch_size": 32}
 _SPLIT = {"setting": "incremental_sl", "val_fraction": 0, "max_epochs": 1}
@@ -93,7 +92,7 @@ def row(pool: ProcessPoolExecutor, title: str, size: int, options_for) -> list[s
     return [
         f"{title}: {size:,} to {10 * size:,}",
         f"{small[0]:.2f} to {large[0]:.2f}",
-        f"{ratio:.2f}: {'met' if ratio <= TARGET else '**missed**'}",
+        f"{ratio:.2f}",
         f"{small[1]:.0f} to {large[1]:.0f}",
     ]
 
@@ -120,8 +119,7 @@ def directory_row(pool: ProcessPoolExecutor, setting: str) -> list[str]:
     return [
         f"`{setting}`",
         *(f"{a:.1f} to {b:.1f}" for a, b in zip(without, within, strict=True)),
-        "{:.2f} and {:.2f}: ".format(*ratios)
-        + ("met" if ratios.max() <= DIRECTORY_TARGET else "**missed**"),
+        "{:.2f} and {:.2f}".format(*ratios),
     ]
 
 

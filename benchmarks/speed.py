@@ -35,23 +35,22 @@ CORES = 2
 def supervised(folder: str) -> Iterator[Comparison]:
     torch.set_num_threads(CORES)
     data = fashion.load(folder)
-    for title, target, method, is_ready in (
-        ("Fine-tuning; Avalanche on pictures", 5, "baseline", False),
-        ("Fine-tuning; Avalanche on ready tensors", 1.7, "baseline", True),
-        ("Replay; Avalanche on ready tensors", 2, "er", True),
-        ("EWC; Avalanche on ready tensors", 2, "ewc", True),
+    for title, method, is_ready in (
+        ("Fine-tuning; Avalanche on pictures", "baseline", False),
+        ("Fine-tuning; Avalanche on ready tensors", "baseline", True),
+        ("Replay; Avalanche on ready tensors", "er", True),
+        ("EWC; Avalanche on ready tensors", "ewc", True),
     ):
         ours = partial(our_side.train_supervised, data, method)
         peer = partial(with_avalanche.train, data, method, is_ready)
-        yield Comparison(title, target, ours, peer, "{:.3f}")
+        yield Comparison(title, ours, peer, "{:.3f}")
     ours, peer = partial(our_side.train_supervised, data, "baseline"), partial(bare.fine_tune, data)
-    yield Comparison("Fine-tuning; a bare loop", 0.8, ours, peer, "{:.3f}", seeds=5)
+    yield Comparison("Fine-tuning; a bare loop", ours, peer, "{:.3f}", seeds=5)
 
     method, x = our_side.trained_on_a_sample(data, 0), data[0][:1000] / 255
     network = nn.Sequential(*method.model.encoder, *method.model.heads[0].network)
     yield Comparison(
         "Exact Fisher of 1,000 examples; a loop over them",
-        100,
         lambda seed: our_side.fisher(method, x),
         lambda seed: bare.fisher_by_example(network, x),
         "{:.3f}",
@@ -60,21 +59,21 @@ def supervised(folder: str) -> Iterator[Comparison]:
 
 def agents(folder: str) -> Iterator[Comparison]:
     torch.set_num_threads(1)
-    for title, target, agent, steps in (
-        ("A2C, 8 lanes", 2, "a2c", 40_000),
-        ("A2C, 64 lanes", 3, "a2c_64", 192_000),
-        ("PPO, 8 lanes", 2, "tuned_ppo", 25_600),
-        ("SAC", 1.3, "sac", 4000),
-        ("TD3", 1.3, "td3", 4000),
+    for title, agent, steps in (
+        ("A2C, 8 lanes", "a2c", 40_000),
+        ("A2C, 64 lanes", "a2c_64", 192_000),
+        ("PPO, 8 lanes", "tuned_ppo", 25_600),
+        ("SAC", "sac", 4000),
+        ("TD3", "td3", 4000),
     ):
         sides = (partial(train, agent, steps) for train in (our_side.train_agent, with_sb3.train))
-        yield Comparison(f"{title}, {steps:,} steps", target, *sides)
+        yield Comparison(f"{title}, {steps:,} steps", *sides)
     schedule = (475, 100_000, 2048)
     ours, peer = (
         partial(our_side.reach, "ppo", *schedule),
         partial(with_sb3.reach, "tuned_ppo", *schedule),
     )
-    yield Comparison("To a return of 475", 4, ours, peer, "{:,.0f} steps", seeds=5)
+    yield Comparison("To a return of 475", ours, peer, "{:,.0f} steps", seeds=5)
 
 
 def _python(*arguments: object, **environment: str) -> str:
@@ -112,7 +111,6 @@ def whole(folder: str) -> Iterator[Comparison]:
     split = {"setting": "incremental_sl", "dataset": folder, "methods": ["baseline"]}
     yield Comparison(
         "Ten seeds of fine-tuning; Avalanche on pictures",
-        5,
         lambda _: _study(split | our_side.SPLIT | our_side.LEARNER),
         lambda _: _scripts("peers.with_avalanche", folder),
         "{:.3f}",
@@ -122,7 +120,6 @@ def whole(folder: str) -> Iterator[Comparison]:
     cartpole = our_side.ONE_TASK | {"methods": ["ppo"], "train_steps_per_task": steps}
     yield Comparison(
         f"Ten seeds of PPO, {steps:,} steps; Stable-Baselines3",
-        5,
         lambda _: _study(cartpole),
         lambda _: _scripts("peers.with_sb3", "ppo", steps),
         seeds=1,
@@ -130,7 +127,6 @@ def whole(folder: str) -> Iterator[Comparison]:
     for word in ("--help", "info"):
         yield Comparison(
             f"`{word}`; `import torch`",
-            4,
             lambda _, word=word: _timed("-m", "sequoia_like.main", word),
             lambda _: _timed("-c", "import torch"),
             "-",

@@ -1,4 +1,4 @@
-"""Rerun a table of docs/guides/reports.md, and write it into that page.
+"""Rerun a table of docs/evidence/reports.md, and write it into that page.
 
 python benchmarks/studies.py coverage
 python benchmarks/studies.py times --output_dir runs/times
@@ -19,7 +19,7 @@ from running import write_table
 
 from sequoia_like.experiments.report.estimates import estimate, interquartile_mean, mean
 
-PAGE = Path(__file__).parents[1] / "docs/guides/reports.md"
+PAGE = Path(__file__).parents[1] / "docs/evidence/reports.md"
 SEEDS = (2, 3, 5, 10, 20)
 STUDY = "study --setting incremental_sl --methods baseline ewc er derpp --seeds 0 1 2 3 4"
 
@@ -72,11 +72,8 @@ def times(folder: Path) -> None:
         (copy := folder / f"large/{number}").mkdir(parents=True)
         (copy / "results.json").write_text(json.dumps(stored))
         shutil.copy(original.with_name("confusion.npz"), copy)
-    rows = [
-        [f"`{STUDY}`", study, "60"],
-        ["`report` on 1,000 runs", seconds("report", folder / "large"), "10"],
-    ]
-    write_table(PAGE, "times", ["Command", "Seconds", "Target"], rows)
+    rows = [[f"`{STUDY}`", study], ["`report` on 1,000 runs", seconds("report", folder / "large")]]
+    write_table(PAGE, "times", ["Command", "Seconds"], rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Rerun the tables and pictures of docs/guides/systems.md, and write them into that page.
+"""Rerun the tables and pictures of docs/evidence/systems.md, and write them into that page.
 
 python benchmarks/systems.py --output_dir runs/benchmarks
 
@@ -209,4 +209,4 @@ TABLES = {
 }
 
 if __name__ == "__main__":
-    main(__doc__, DOCS / "guides/systems.md", TABLES)
+    main(__doc__, DOCS / "evidence/systems.md", TABLES)
