@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test slow grid lint lowest
+.PHONY: demo test slow grid lint docs lowest
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,12 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Afresh each time, so that every link is checked. A warning is an error.
+docs: .venv/installed
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+	@echo "Open build/docs/index.html in a browser."
 
 # The tests, with every package that pyproject.toml bounds at the lowest version that it admits.
 lowest: .venv-lowest/installed
