@@ -47,7 +47,7 @@ def options_for(method: str, protocol: Protocol) -> dict[str, Any]:
     else:
         options[f"{ours}.buffer_size"] = protocol.buffer_size
     if method == "foster":
-        options["foster.compression_epochs"] = protocol.schedule.epochs
+        options["foster.epochs"] = protocol.schedule.epochs
     if protocol.slim:
         options["encoder"] = "slim_resnet18"
     return options if protocol.augment else options | {"augment": ()}

@@ -46,7 +46,7 @@ class Table:
 _MASK = "--active_classes current"
 _EPOCHS = "--max_epochs 3 --augment flip"
 _COSINE = f"{_EPOCHS} --lr_schedule cosine"
-_ADAPTED = "--adaptation_epochs 10 --adaptation_augment flip"
+_ADAPTED = "--first_task_epochs 10 --augment flip"
 _FROZEN = f"--method baseline --freeze_encoder {_MASK}"
 
 TABLES = {
@@ -74,13 +74,13 @@ TABLES = {
             Row("`simplecil`", "--method simplecil"),
             Row("`fecam`", "--method fecam"),
             Row(
-                "`aper`", f"--method aper {_ADAPTED}", (0.01, 0.03, 0.1), "adaptation_learning_rate"
+                "`aper`", f"--method aper {_ADAPTED}", (0.01, 0.03, 0.1), "first_task_learning_rate"
             ),
             Row(
                 "`ranpac`",
                 f"--method ranpac --projection_size 3000 {_ADAPTED}",
                 (0.01, 0.03, 0.1),
-                "adaptation_learning_rate",
+                "first_task_learning_rate",
             ),
         ],
         seeds=2,

@@ -21,6 +21,7 @@ from sequoia_like.experiments import info
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.experiments.flags import Parser, flag_value, open_flags
 from sequoia_like.experiments.option_table import options_of
+from sequoia_like.experiments.option_topics import by_topic
 from sequoia_like.experiments.report.options import ReportOptions
 from sequoia_like.experiments.trained import commands as trained
 from sequoia_like.runs.garbage import collect_garbage_seldom
@@ -76,17 +77,9 @@ def _base_parser() -> Parser:
 
 def _full_parser(choices: Choices) -> Parser:
     parser = _base_parser()
-    names = {
-        "setting": choices.setting and choices.setting.name,
-        "learner": choices.recipe and choices.recipe.learner_name,
-    }
-    for owner in dict.fromkeys(option.owner for option in choices.table.values()):
-        options = {name: option for name, option in choices.table.items() if option.owner == owner}
-        parser.add_options(
-            f"options of {names.get(owner, 'the run' if owner == 'run' else owner)}",
-            options,
-            choices.preset_options,
-        )
+    learner = choices.recipe.learner_name if choices.recipe else ""
+    for topic, options in by_topic(choices.table, learner).items():
+        parser.add_options(topic, options, choices.preset_options)
     return parser
 
 

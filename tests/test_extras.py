@@ -39,7 +39,7 @@ for command in {commands}:
 @pytest.mark.slow
 def test_a_missing_extra_gives_its_install_command(tmp_path):
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    declared = project["optional-dependencies"].keys() - {"dev", "test", "bench"}
+    declared = project["optional-dependencies"].keys() - {"dev", "docs", "test", "bench"}
     assert declared == set(EXTRAS.values()) == NEEDING.keys()
     script = WITHOUT.format(modules=[*EXTRAS], commands=[*NEEDING.values()])
     ended = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)

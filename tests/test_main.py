@@ -9,8 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from sequoia_like.experiments.option_table import option_table
+from sequoia_like.experiments.option_topics import TOPIC_OF
 from sequoia_like.experiments.presets import preset_names
+from sequoia_like.experiments.reference_pages import write_pages
 from sequoia_like.main import main
+from sequoia_like.methods import catalogue
+from sequoia_like.methods.factory import Recipe
+from sequoia_like.methods.papers import papers_of
 from sequoia_like.methods.registry import METHODS, STRATEGIES
 from sequoia_like.settings import SETTINGS
 from tests.support.data import images, write_idx_folder
@@ -125,6 +131,38 @@ def test_help_shows_the_options_of_the_chosen_pair(run):
         text in reinforcement
         for text in ("--gamma", "--num_envs", "--ewc.coefficient", "(default: 64 64)")
     )
+
+
+def test_help_has_the_common_options_first_and_then_the_strategys(run):
+    text = run("--setting incremental_sl --method er --help").out
+    marks = ("common options:", "--dataset", "options of er:", "optimisation:", "--wandb ")
+    places = [text.index(f"\n{'  ' * mark.startswith('-')}{mark}") for mark in marks]
+    assert places == sorted(places)
+
+
+def test_each_shared_option_has_a_topic_and_each_topic_names_only_options():
+    tables = [
+        option_table(SETTINGS[f"incremental_{kind}"], Recipe.parse(method), {})
+        for kind, method in (("sl", "baseline"), ("rl", "sac"))
+    ]
+    known = {(option.owner, name) for table in tables for name, option in table.items()}
+    assert TOPIC_OF.keys() <= known
+    assert {owner for owner, _ in known - TOPIC_OF.keys()} == {"learner"}
+
+
+def test_info_gives_the_paper_to_cite(run):
+    assert "Cite: Schulman et al. (2017). Proximal Policy Opt" in (out := run("info ppo+ewc").out)
+    assert "Cite: Kirkpatrick et al. (2017)" in out
+    uncited = {name for name in catalogue.METHODS | catalogue.STRATEGIES if not papers_of(name)}
+    assert uncited == {"baseline", "random", "l2", "ae"}
+
+
+def test_the_generated_reference_has_every_method_preset_and_flag(tmp_path):
+    write_pages(tmp_path)
+    text = "".join(path.read_text("utf-8") for path in tmp_path.iterdir())
+    for name in (*catalogue.METHODS, *catalogue.STRATEGIES, *preset_names()):
+        assert f"# `{name}`" in text
+    assert all(f"`--{flag}`" in text for flag in ("ewc.fisher", "kl_scale", "num_envs", "seeds"))
 
 
 def test_info_lists_and_describes_everything(run):

@@ -3,15 +3,12 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
 from sequoia_like.core.errors import WriteFailed
-
-_ORIGINALS: ContextVar[Mapping[str, str]] = ContextVar("originals")
 
 
 @contextmanager
@@ -53,20 +50,6 @@ def has_locks(directory: Path) -> bool:
         except OSError:
             return False
     return True
-
-
-@contextmanager
-def standing_in(originals: Mapping[str, str]) -> Iterator[None]:
-    """For a run on another machine: within this, its copies of files are recorded as the user's."""
-    token = _ORIGINALS.set(originals)
-    try:
-        yield
-    finally:
-        _ORIGINALS.reset(token)
-
-
-def as_recorded(path: str | os.PathLike[str]) -> str:
-    return _ORIGINALS.get({}).get(os.fspath(path), os.fspath(path))
 
 
 def remove_partial_files(directory: Path) -> None:

@@ -1,10 +1,11 @@
 """Large parts of a state that never change. Each is written once, for all checkpoints."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
+
+from sequoia_like.core.state import map_marked
 
 _NAME = "__lasting__"
 
@@ -16,13 +17,6 @@ def lasting(name: str, value: Tensor) -> dict[str, Any]:
 
 def with_lasting(state: Any, replaced: Callable[[str, Any], Any]) -> Any:
     """With `replaced(name, value)` as the value of each such part."""
-    if isinstance(state, list | tuple):
-        return type(state)(with_lasting(item, replaced) for item in state)
-    if not isinstance(state, dict):
-        return state
-    if _NAME in state:
-        return lasting(state[_NAME], replaced(state[_NAME], state["value"]))
-    # A copy keeps the metadata of a module's state.
-    mapped = copy.copy(state)
-    mapped.update({key: with_lasting(item, replaced) for key, item in state.items()})
-    return mapped
+    return map_marked(
+        _NAME, lambda part: lasting(part[_NAME], replaced(part[_NAME], part["value"])), state
+    )

@@ -12,12 +12,26 @@ from contextvars import ContextVar
 from typing import Any
 
 from sequoia_like.core.digests import NOTE, digest
-from sequoia_like.core.files import as_recorded
 
 _OBJECT = "<python "
 _DIGEST = re.compile(r" #[0-9a-f]{8}(?=>$)")
 # By id, the descriptions of the objects that a run is using.
 _IN_USE: ContextVar[Mapping[int, str]] = ContextVar("in_use")
+_ORIGINALS: ContextVar[Mapping[str, str]] = ContextVar("originals")
+
+
+@contextmanager
+def standing_in(originals: Mapping[str, str]) -> Iterator[None]:
+    """For a run on another machine: within this, its copies of files are recorded as the user's."""
+    token = _ORIGINALS.set(originals)
+    try:
+        yield
+    finally:
+        _ORIGINALS.reset(token)
+
+
+def as_recorded(path: str | os.PathLike[str]) -> str:
+    return _ORIGINALS.get({}).get(os.fspath(path), os.fspath(path))
 
 
 def to_plain(value: Any, for_json: bool = True) -> Any:
@@ -120,3 +134,7 @@ def mean_the_same(first: Any, second: Any) -> bool:
     if isinstance(first, str) and isinstance(second, str) and first.startswith(_OBJECT):
         return first in (second, _DIGEST.sub("", second)) or _DIGEST.sub("", first) == second
     return first == second
+
+
+def options_with_objects(options: Mapping[str, Any]) -> list[str]:
+    return [name for name, value in options.items() if holds_object(value)]

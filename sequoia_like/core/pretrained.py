@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from sequoia_like.core.devices import map_state
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.state import map_marked
 
 # The only key of what stands in for a tensor. Its value is the model's name and the tensor's hash.
 _REFERENCE = "__pretrained__"
@@ -76,17 +77,11 @@ def without_references(state: Any, models: Sequence[Pretrained]) -> Any:
     """For a method that has just been configured, and so has the weights as they were loaded."""
     loaded: dict[str, Tensor] = {}
 
-    def resolved(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)(map(resolved, value))
-        if not isinstance(value, dict):
-            return value
-        if _REFERENCE not in value:
-            return {key: resolved(item) for key, item in value.items()}
+    def resolved(value: dict[str, Any]) -> Tensor:
         if not loaded:
             loaded.update({_hash_of(t): t for _, network in models for t in _tensors_in(network)})
         if (tensor := loaded.get(value[_REFERENCE].rpartition(" ")[2])) is None:
             raise changed_weights()
         return tensor
 
-    return resolved(state)
+    return map_marked(_REFERENCE, resolved, state)

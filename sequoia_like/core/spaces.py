@@ -17,13 +17,6 @@ def centre_and_radius(box: Box) -> tuple[np.ndarray, np.ndarray]:
     return (low / 2 + high / 2).astype(np.float32), (high / 2 - low / 2).astype(np.float32)
 
 
-def channels_first(image: np.ndarray) -> np.ndarray:
-    """An image of bytes, as a method sees it. A stack of frames has their channels in turn."""
-    if image.ndim > 2 and image.shape[-1] <= 4:
-        image = np.moveaxis(image, -1, -3)
-    return image.reshape(-1, *image.shape[-2:]) / 255
-
-
 def space_to_dict(space: Space[Any]) -> dict[str, Any]:
     if isinstance(space, Dict):
         return {"parts": {key: space_to_dict(part) for key, part in space.spaces.items()}}
@@ -75,7 +68,11 @@ def zeros_in(space: Space[Any], rows: int) -> Any:
     return torch.ones(rows, *shape, dtype=torch.long) if holds_ids else torch.zeros(rows, *shape)
 
 
+def parts_of(space: Space[Any]) -> dict[Any, Any]:
+    """Those of a Dict by their keys. Any other space is its own one part, with the key None."""
+    return dict(space.spaces) if isinstance(space, Dict) else {None: space}
+
+
 def flat_size(space: Space[Any]) -> int:
     """The size of one sample."""
-    parts = space.spaces.values() if isinstance(space, Dict) else [space]
-    return sum(math.prod(part.shape or ()) for part in parts)
+    return sum(math.prod(part.shape or ()) for part in parts_of(space).values())

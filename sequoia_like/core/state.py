@@ -4,7 +4,7 @@ import copy
 import os
 import zlib
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -134,6 +134,17 @@ def pack(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     raise TypeError(f"a checkpoint cannot hold a {type(value).__name__}")
+
+
+def map_marked(mark: str, function: Callable[[dict[str, Any]], Any], packed: Any) -> Any:
+    """With `function` of each dictionary that has the key `mark`, in its place."""
+    if isinstance(packed, list | tuple):
+        return type(packed)(map_marked(mark, function, item) for item in packed)
+    if not isinstance(packed, dict):
+        return packed
+    if mark in packed:
+        return function(packed)
+    return {key: map_marked(mark, function, item) for key, item in packed.items()}
 
 
 def checksum(state: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The built-in environments. Importing this registers them with Gymnasium."""
+"""The built-in environments. Importing this registers the mazes with Gymnasium."""
 
 import gymnasium as gym
 

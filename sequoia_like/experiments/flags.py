@@ -29,6 +29,8 @@ class Parser(ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **arguments,
         )
+        # argparse takes -1e-3 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}.")
@@ -85,14 +87,12 @@ def open_flags(arguments: Sequence[str]) -> dict[str, Any]:
     parser.add_argument("file", nargs="?")
     for flag in {text.partition("=")[0] for text in arguments if re.match(r"--\w", text)}:
         parser.add_argument(flag, dest=flag, nargs="*")
-    # argparse takes -1e-3 for a flag.
-    parser._negative_number_matcher = re.compile(r"-\.?\d")
     flags: dict[str, Any] = {}
     for flag, texts in vars(parser.parse_args(arguments)).items():
         if flag != "file":
             values = [parse_yaml(t, flag) if t.lstrip().startswith("{") else t for t in texts]
             flags[flag[2:]] = values[0] if len(values) == 1 else values or True
-        elif "--config" in arguments:
+        elif any(text.partition("=")[0] == "--config" for text in arguments):
             raise UserError(f"Give {texts} or --config, not both.")
         else:
             flags["config"] = texts

@@ -13,9 +13,19 @@ from sequoia_like.core.search import declared_space
 from sequoia_like.core.terminal import render, table
 from sequoia_like.experiments.flags import as_flag, describe_option
 from sequoia_like.experiments.option_table import Option, option_table
-from sequoia_like.experiments.presets import Published, load_preset, preset_names
+from sequoia_like.experiments.option_topics import by_topic
+from sequoia_like.experiments.presets import Preset, Published, load_preset, preset_names
+from sequoia_like.methods.catalogue import by_family
 from sequoia_like.methods.factory import Recipe
-from sequoia_like.methods.registry import METHODS, STRATEGIES, Registry, former_names, load_plugins
+from sequoia_like.methods.papers import Paper, papers_of
+from sequoia_like.methods.registry import (
+    METHODS,
+    STRATEGIES,
+    Registry,
+    former_names,
+    is_users,
+    load_plugins,
+)
 from sequoia_like.settings import ALIASES, SETTINGS, Setting, get_setting
 
 # Gives the reason why something does not apply to a setting, or None.
@@ -82,12 +92,24 @@ def applicability() -> str:
     return render([table(["", *families, "needs"], rows)])
 
 
+def _papers(name: str) -> list[Paper]:
+    """A user's class may have taken a built-in name."""
+    return [] if is_users(name) else papers_of(name)
+
+
 def overview() -> str:
     load_plugins()
     parts = [_settings_table(SETTINGS.values())]
-    for title, registry in (("method", METHODS), ("strategy", STRATEGIES)):
-        rows = [[name, entry.summary] for name, entry in _entries(registry).items()]
-        parts.append(table([title, "what it is"], rows))
+    entries = _entries(METHODS) | _entries(STRATEGIES)
+    built_in = {**METHODS.built_in, **STRATEGIES.built_in}
+    built_in = {name: entry for name, entry in built_in.items() if not is_users(name)}
+    families = by_family(built_in) | {"your own": [name for name in entries if is_users(name)]}
+    for family, names in families.items():
+        rows = [
+            [name, next((paper.short for paper in _papers(name)), ""), entries[name].summary]
+            for name in names
+        ]
+        parts += [table([family, "paper", "what it is"], rows)] if rows else []
     parts.append(applicability())
     parts.append(
         table(
@@ -100,11 +122,14 @@ def overview() -> str:
     )
 
 
-def _options_table(options: dict[str, Option]) -> RenderableType:
-    return table(
-        ["option", "meaning"],
-        [[f"--{name}", describe_option(o, o.default) + _swept(o)] for name, o in options.items()],
-    )
+def _options_tables(options: dict[str, Option], learner: str = "") -> list[RenderableType]:
+    return [
+        table(
+            [topic, "meaning"],
+            [[f"--{name}", describe_option(o, o.default) + _swept(o)] for name, o in own.items()],
+        )
+        for topic, own in by_topic(options, learner).items()
+    ]
 
 
 def _swept(option: Option) -> str:
@@ -123,8 +148,13 @@ def _about_setting(setting: type[Setting]) -> list[Any]:
         f"{setting.__name__}: {summary_of(setting)}",
         _settings_table([setting]),
         f"Methods and strategies that apply: {', '.join(applicable)}",
-        _options_table(options),
+        *_options_tables(options),
     ]
+
+
+def _introduction(name: str, cls: type) -> str:
+    papers = _papers(name) if cls.__module__.startswith("sequoia_like.") else []
+    return "\n".join([f"{name}: {summary_of(cls)}", *(f"  Cite: {paper}" for paper in papers)])
 
 
 def _about_method(recipe: Recipe) -> list[Any]:
@@ -138,12 +168,12 @@ def _about_method(recipe: Recipe) -> list[Any]:
         name: o for name, o in option_table(example, recipe, {}).items() if o.owner in owners
     }
     return [
-        "\n".join(f"{name}: {summary_of(cls)}" for name, cls in parts.items()),
+        *(_introduction(name, cls) for name, cls in parts.items()),
         table(
             ["setting", "applies"],
             [[name, f"no: {why}" if why else "yes"] for name, why in reasons.items()],
         ),
-        _options_table(options) if options else "It has no options.",
+        *(_options_tables(options, recipe.learner_name) or ["It has no options."]),
         f"For the options in one setting: sequoia-like --setting NAME --method {recipe.name} "
         "--help",
     ]
@@ -162,14 +192,17 @@ def _published(figures: Sequence[Published]) -> list[RenderableType]:
     return [table(["method", "with", "published", "source"], rows)] if rows else []
 
 
+def preset_as_yaml(preset: Preset) -> str:
+    return yaml.safe_dump(preset.options | {"methods": preset.methods}, sort_keys=False)
+
+
 def about(name: str) -> str:
     """A setting, a preset, a method, a strategy or a combination."""
     if name in SETTINGS | ALIASES:
         return render(_about_setting(get_setting(name)))
     if name in preset_names():
         preset = load_preset(name)
-        options = yaml.safe_dump(preset.options | {"methods": preset.methods}, sort_keys=False)
-        return render([preset.description, options, *_published(preset.published)])
+        return render([preset.description, preset_as_yaml(preset), *_published(preset.published)])
     load_plugins()
     methods = METHODS.names() + STRATEGIES.names()
     if name not in (*methods, *former_names()) and not set(name) & set("+:"):

@@ -13,6 +13,14 @@ from sequoia_like.settings import Setting
 
 # The setting's options that say how its data is served. Methods may differ in them.
 SERVING = ("batch_size", "num_envs", "env_workers", "num_workers", "memory_limit_gb")
+# They say how a run is carried out or logged, and change no score.
+SCORE_NEUTRAL = (
+    "num_workers",
+    "env_workers",
+    "memory_limit_gb",
+    "feature_cache",
+    "diagnostics_every",
+)
 
 
 @dataclass(frozen=True)

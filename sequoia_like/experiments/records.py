@@ -9,7 +9,7 @@ from typing import Any
 from sequoia_like.core import formats
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.files import atomic_write
-from sequoia_like.core.plain import holds_object, to_plain
+from sequoia_like.core.plain import options_with_objects, to_plain
 from sequoia_like.core.user_code import importing_from
 from sequoia_like.runs import directory as run_directory
 from sequoia_like.runs.directory import CELL, MANIFEST, locked
@@ -61,7 +61,7 @@ def working_in(folder: str) -> Iterator[None]:
 def as_it_was_started(path: Path) -> Iterator[dict[str, Any]]:
     """The options in a study's or a sweep's record, in the folder that their paths start from."""
     record, directory = read_record(path), path.parent.absolute()
-    if objects := [name for name, value in record["options"].items() if holds_object(value)]:
+    if objects := options_with_objects(record["options"]):
         raise UserError(
             f"It was given Python objects as {', '.join(objects)}. Run its script again."
         )

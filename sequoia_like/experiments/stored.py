@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.method import Method
-from sequoia_like.core.plain import holds_object
+from sequoia_like.core.plain import options_with_objects
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.user_code import importing_from
 from sequoia_like.experiments.config_files import read_options
@@ -30,7 +30,7 @@ def resume(directory: str | Path) -> Results:
     options = stored_options(directory, manifest)
     if is_finished(directory):
         return Results.load(directory)
-    if objects := [name for name, value in options.items() if holds_object(value)]:
+    if objects := options_with_objects(options):
         raise UserError(
             f"The run was given Python objects as {', '.join(objects)}. "
             "Run its script again with Config(resume=True)."
@@ -47,7 +47,7 @@ def resume(directory: str | Path) -> Results:
 def _rebuilt_method(options: dict[str, Any]) -> Method:
     # The Trainer's callbacks and loggers play no part in acting.
     choices = Choices({name: value for name, value in options.items() if name != "trainer_options"})
-    if objects := [name for name, value in choices.method_options().items() if holds_object(value)]:
+    if objects := options_with_objects(choices.method_options()):
         raise UserError(
             f"The method was given Python objects as {', '.join(objects)}. Pass it as `method`."
         )

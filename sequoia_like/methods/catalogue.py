@@ -3,6 +3,7 @@
 A test holds each entry against its class.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sequoia_like.core.assumptions import Needs
@@ -14,6 +15,36 @@ class BuiltIn:
     path: str
     summary: str
     needs: Needs = field(default_factory=Needs)
+
+    @property
+    def family(self) -> str:
+        return next(name for start, name in _FAMILIES.items() if self.path.startswith(start))
+
+
+# By the start of a path, in the order in which they are listed.
+_FAMILIES = {
+    "baseline": "baselines",
+    "chance": "baselines",
+    "closed_form": "learners on frozen features",
+    "agents": "model-free agents",
+    "dreamer": "world models and hierarchies",
+    "hierarchy": "world models and hierarchies",
+    "adapters": "agents of Stable-Baselines3",
+    "strategies.regularisation": "strategies that regularise",
+    "strategies.replay": "strategies that replay",
+    "strategies.class_incremental": "class-incremental strategies",
+    "strategies.pretrained": "strategies for pretrained models",
+    "strategies.isolation": "strategies that isolate parameters",
+    "strategies.plasticity": "strategies for plasticity",
+    "strategies.auxiliary": "auxiliary losses",
+}
+
+
+def by_family(entries: Mapping[str, BuiltIn]) -> dict[str, list[str]]:
+    return {
+        family: [name for name, entry in entries.items() if entry.family == family]
+        for family in _FAMILIES.values()
+    }
 
 
 _SL, _RL = Needs("sl"), Needs("rl")

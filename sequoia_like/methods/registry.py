@@ -28,7 +28,7 @@ class Registry:
         )
 
     def get(self, name: str) -> Any:
-        if name in self.built_in and not _is_users(name):
+        if name in self.built_in and not is_users(name):
             return pkgutil.resolve_name(f"sequoia_like.methods.{self.built_in[name].path}")
         return self.added.get(name)
 
@@ -64,7 +64,7 @@ class Registry:
         return name in reserved or name in other.added or repr(earlier) != repr(cls)
 
     def names(self) -> list[str]:
-        built_in = [name for name in self.built_in if not _is_users(name)]
+        built_in = [name for name in self.built_in if not is_users(name)]
         return [*built_in, *sorted(self.added.keys() - self.former_names().keys())]
 
     @overload
@@ -89,7 +89,7 @@ register_method = METHODS.register
 register_strategy = STRATEGIES.register
 
 
-def _is_users(name: str) -> bool:
+def is_users(name: str) -> bool:
     return name in METHODS.added or name in STRATEGIES.added
 
 

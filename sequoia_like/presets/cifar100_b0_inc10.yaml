@@ -65,7 +65,7 @@ methods:
     lr_milestones: []
     first_task_milestones: null
     weight_decay: 0.0005
-    foster: {buffer_size: 2000, compression_epochs: 130, scored: boosted}
+    foster: {buffer_size: 2000, epochs: 130, scored: boosted}
 
 published:
   samples: {train: 50000, test: 10000}

@@ -14,7 +14,7 @@ encoder: timm/vit_base_patch16_224.augreg_in21k
 encoder_crop: 0.875
 # PILOT leaves the normalisation out, although these weights were trained with one.
 encoder_normalize: false
-augment: &augment [{resized_crop: {area: [0.05, 1]}}, flip]
+augment: [{resized_crop: {area: [0.05, 1]}}, flip]
 optimizer: adam
 reset_optimizer: true
 # InfLoRA's schedule, for the methods that have none of their own.
@@ -40,14 +40,13 @@ methods:
     weight_decay: 0.0005
     lr_schedule: step
     lr_milestones: [18]
-  aper: {batch_size: 48, adaptation_augment: *augment}
+  aper: {batch_size: 48}
   ranpac:
     batch_size: 16
     adapt_first_task: true
-    adaptation_augment: *augment
-    adaptation_epochs: 10
-    adaptation_learning_rate: 0.05
-    adaptation_weight_decay: 0.005
+    first_task_epochs: 10
+    first_task_learning_rate: 0.05
+    first_task_weight_decay: 0.005
     projection_size: 10000
     search_ridge: true
 

@@ -1,8 +1,8 @@
 """A process that calls the functions that it is sent, and ends with its parent.
 
-The workers of a study, the ranks of DDP and the workers of A3C are all started in this way. A fork
-of the parent would inherit torch's threads, and a new interpreter takes seconds to import torch.
-So on Linux a server imports it once, and forks each child.
+The ranks of DDP and the workers of a study, of A3C and of `env_workers` are all started in this
+way. A fork of the parent would inherit torch's threads, and a new interpreter takes seconds to
+import torch. So on Linux a server imports it once, and forks each child.
 """
 
 import dataclasses

@@ -14,8 +14,8 @@ from sequoia_like.core import formats
 from sequoia_like.core.absence import RecordedOptions
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import UserError, warn
-from sequoia_like.core.files import as_recorded, atomic_write, has_locks, remove_partial_files
-from sequoia_like.core.plain import holds_object, to_plain
+from sequoia_like.core.files import atomic_write, has_locks, remove_partial_files
+from sequoia_like.core.plain import as_recorded, holds_object, to_plain
 from sequoia_like.core.results.results import FILE_NAME as RESULTS
 
 MANIFEST = "run.json"
@@ -60,6 +60,10 @@ def config_to_resume(config: Config) -> dict[str, Any]:
     return options
 
 
+def has_begun(directory: Path) -> bool:
+    return (directory / MANIFEST).exists()
+
+
 def is_finished(directory: Path) -> bool:
     return (directory / RESULTS).exists()
 
@@ -101,7 +105,7 @@ def _refuse_to_overwrite(directory: Path, resume: bool) -> None:
         raise UserError(
             f"{directory} holds a finished run. Choose another output_dir, or delete it."
         )
-    if not (directory / MANIFEST).exists():
+    if not has_begun(directory):
         for name in (CONFIG, METRICS, CHECKPOINTS, RESULTS):
             if (directory / name).exists():
                 raise UserError(
@@ -136,7 +140,7 @@ def describe_run(
     resume: bool,
 ) -> dict[str, Any]:
     """Write the manifest and the config, or check a resumed run against them."""
-    if has_begun := resume and (directory / MANIFEST).exists():
+    if goes_on := resume and has_begun(directory):
         manifest = check_same_run(directory, options, data)
         if manifest["versions"] != versions:
             warn(
@@ -155,7 +159,7 @@ def describe_run(
         }
         with atomic_write(directory / MANIFEST) as file:
             file.write(json.dumps(formats.RUN.stamped(manifest), indent=1).encode() + b"\n")
-    if not (has_begun and (directory / CONFIG).exists()):
+    if not (goes_on and (directory / CONFIG).exists()):
         with atomic_write(directory / CONFIG) as file:
             text = yaml.safe_dump(options.config, sort_keys=False, allow_unicode=True)
             file.write(text.encode())

@@ -35,17 +35,11 @@ _OF_TRAINING = (
     *("max_epochs", "max_steps", "updates_per_batch", "validate_every", "early_stopping_patience"),
     *("weight_decay", "max_grad_norm", "lr_schedule", "lr_milestones", "reset_optimizer"),
     *("reset_schedule", "augment", "precision", "compile", "cuda_graphs", "trainer_options"),
-    *(
-        "feature_cache",
-        "diagnostics_every",
-        "warmup_steps",
-        "consolidate_every",
-        "replay_batch_size",
-    ),
-    "coda_prompt.pool_size",
+    *("feature_cache", "diagnostics_every", "warmup_steps", "consolidate_every"),
+    *("replay_batch_size", "coda_prompt.pool_size"),
 )
 # These numbers are part of the function that the weights compute.
-_OF_THE_NETWORK = ("encoder_crop", "cosine_scale", "lora.alpha", "olora.alpha")
+_OF_THE_NETWORK = ("encoder_crop", "cosine_scale", "temperature", "lora.alpha", "olora.alpha")
 
 
 def extended_source(setting: Definition, config: Config) -> TaskSource:

@@ -28,7 +28,8 @@ class History:
     # The parent's, as a checkpoint holds them.
     stored_view: dict[str, Any]
     preparation: dict[str, Any] | None
-    # Of each task's test samples. None where they are unknown, as for release 0.1.0.
+    # Of each task's test samples. None where they are unknown, as for release 0.1.0, and -1 where
+    # they have been found to differ.
     test_checksums: list[int | None]
 
     @classmethod

@@ -13,7 +13,7 @@ import numpy as np
 from sequoia_like.core import ranks
 from sequoia_like.core.absence import RecordedOptions
 from sequoia_like.core.config import Config
-from sequoia_like.core.errors import BudgetExhausted, NoEffect, UserError, WriteFailed, warn
+from sequoia_like.core.errors import BudgetExhausted, WriteFailed, warn
 from sequoia_like.core.method import Method
 from sequoia_like.core.plain import to_plain
 from sequoia_like.core.probes import mean_of_probe
@@ -32,9 +32,9 @@ from sequoia_like.settings.boundary import Gate, make_view
 from sequoia_like.settings.definition import Definition
 from sequoia_like.settings.evaluation import Evaluator
 from sequoia_like.settings.guarded import GuardedEnvironment
-from sequoia_like.settings.headline_check import check_headline
 from sequoia_like.settings.pace import Pace
 from sequoia_like.settings.prediction_files import save_predictions
+from sequoia_like.settings.refusals import check_config, check_headline
 from sequoia_like.settings.resolved import resolved_config
 from sequoia_like.settings.scoreboard import Scoreboard, scores_of
 from sequoia_like.settings.snapshots import Snapshots
@@ -64,23 +64,7 @@ class Run:
         self.interruption = Interruption(self.snapshots.are_taken or ranks.place().size > 1)
         self._measures_areas = config.reference_runs
         self._skips_tasks = config.evaluate_tasks == "begun"
-        if config.eval_batch_size is not None and self.assumptions.kind == "rl":
-            raise NoEffect("eval_batch_size", "in RL, where an evaluation plays episodes")
-        if config.save_predictions and self.assumptions.kind == "rl":
-            raise NoEffect("save_predictions", "in RL, which has no test samples")
-        for option in ("checkpoint_every", "checkpoint_minutes"):
-            if getattr(config, option) is not None and not method.can_resume:
-                raise NoEffect(option, f"on {method.name}, which has no state_dict")
-            if getattr(config, option) is not None and not method.resumes_within_fit:
-                raise NoEffect(option, f"on {method.name}, which saves between tasks")
-        if config.keep_checkpoints == "tasks" and not method.can_resume:
-            raise NoEffect("keep_checkpoints", f"on {method.name}, which has no state_dict")
-        if config.keep_checkpoints == "tasks" and self.assumptions.stream == "mixed":
-            raise NoEffect("keep_checkpoints", f"in {setting.name}, which mixes all tasks")
-        if config.reference_runs and (source.score_bounds is None or None in source.visits):
-            raise UserError(
-                "reference_runs needs an RL setting with score_bounds, and tasks in turn."
-            )
+        check_config(setting, source, method, config)
         self.reference = method.from_scratch() if config.reference_runs else None
 
     def configure(self) -> RecordedOptions:
@@ -299,13 +283,12 @@ class Run:
         self._cadence.restart(step)
 
     def _tasks_to_keep(self) -> list[int]:
-        """Those that have ended since the last checkpoint."""
+        """Those that have ended since the last checkpoint, unless another has ended later."""
         if self.config.keep_checkpoints != "tasks":
             return []
-        ended, self._rows_kept = (
-            self.source.visits[self._rows_kept : self._rows_saved],
-            self._rows_saved,
-        )
+        rows, self._rows_kept = range(self._rows_kept, self._rows_saved), self._rows_saved
+        steps = self.board.row_steps
+        ended = (self.source.visits[row] for row in rows if steps[row] == steps[-1])
         return [task for task in ended if task is not None]
 
     def _count_time(self, activity: str) -> None:
@@ -324,8 +307,8 @@ class Run:
         self._count_time("eval")
         scores, prefix = scores_of(evaluation.by_task), "curve" if is_curve_point else "eval"
         values = {f"{prefix}/task_{task}": score for task, score in enumerate(scores)}
+        # If a task was skipped, its score and the mean are NaN, which is not logged.
         values |= {f"{prefix}/mean": float(np.mean(scores))}
-        # A skipped task has no score, and all tasks then have no mean.
         self._log(step, values, probed)
         return evaluation
 
@@ -352,7 +335,7 @@ class Run:
             evaluation = self._evaluate(step, missing[-1])
             for row in missing:
                 tasks = self.source.begun(row) if self._skips_tasks else range(self.source.nb_tasks)
-                board.add_rows(step, evaluation.of_tasks(tasks), 1)
+                board.add_row(step, evaluation.of_tasks(tasks))
                 if self.config.save_predictions and self.config.output_dir is not None:
                     save_predictions(self.config.output_dir, row, evaluation.predictions())
             self._evaluate_end_of_area()

@@ -111,15 +111,14 @@ class Scoreboard(Stateful):
     def begin(self, metrics: Sequence[Metrics | None]) -> None:
         self.initial, self.latest = np.array(scores_of(metrics)), _total(metrics)
 
-    def add_rows(self, step: int, evaluation: Evaluation, count: int) -> None:
-        for row in range(len(self.rows), len(self.rows) + count):
-            self.pooled = _extended(self.pooled, evaluation.pooled(row, None))
-            if (outcomes := evaluation.outcomes(row)) is not None:
-                self.analysis[row] = outcomes.analysis
-                self.confusions[row] = Confusions.count(row, outcomes.classes, outcomes.answers)
-        metrics = evaluation.by_task
-        self.rows = np.vstack([self.rows, *[scores_of(metrics)] * count])
-        self.row_steps += [step] * count
+    def add_row(self, step: int, evaluation: Evaluation) -> None:
+        row, metrics = len(self.rows), evaluation.by_task
+        self.pooled = _extended(self.pooled, evaluation.pooled(row, None))
+        if (outcomes := evaluation.outcomes(row)) is not None:
+            self.analysis[row] = outcomes.analysis
+            self.confusions[row] = Confusions.count(row, outcomes.classes, outcomes.answers)
+        self.rows = np.vstack([self.rows, scores_of(metrics)])
+        self.row_steps.append(step)
         self.latest = _total(metrics)
 
     def add_subset_row(self, metrics: Sequence[Metrics | None]) -> None:
@@ -160,14 +159,15 @@ class Scoreboard(Stateful):
     def result_fields(self, objective_name: str | None = None) -> dict[str, Any]:
         online, latest = np.nan if self.online is None else self.online.objective, self.latest
         assert latest is not None
+        success = latest.success_rate if isinstance(latest, EpisodeMetrics) else None
         return {
             "objective_name": objective_name or latest.name,
             "lower_is_better": latest.lower_is_better,
             "transfer_matrix": self.rows,
             "initial_scores": self.initial,
             "online": None if np.isnan(online) else online,
-            # Every task has as many episodes, so this weights tasks equally.
-            "success_rate": latest.success_rate if isinstance(latest, EpisodeMetrics) else None,
+            # It is over all tasks' episodes, and so undefined if a task was not scored.
+            "success_rate": None if np.isnan(self.rows[-1:]).any() else success,
             "curve": self._points(),
             "pooled": _listed(self.pooled),
             "pooled_curve": _listed(self.pooled_curve),

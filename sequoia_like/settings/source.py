@@ -98,9 +98,9 @@ class Stream(Stateful, ABC):
     def exhausted(self) -> bool:
         return self.position >= len(self)
 
-    @abstractmethod
     def boundaries_passed(self) -> int:
         """How many hidden boundaries lie before the end of the next batch."""
+        return 0
 
     @abstractmethod
     def request(self) -> tuple[Observations, Rewards | None]:

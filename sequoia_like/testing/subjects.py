@@ -32,7 +32,7 @@ _SMALL_IN: dict[str, dict[str, Any]] = {
     **{name: {"buffer_size": 24} for name in ("er", "derpp", "er_ace", "agem", "gdumb", "icarl")},
     **{name: {"buffer_size": 24} for name in ("scr", "bic", "wa", "lucir", "der_expand", "foster")},
     "dgr": {"updates": 8},
-    "aper": {"encoder": _TRANSFORMER, "adapter_size": 4, "adaptation_epochs": 2},
+    "aper": {"encoder": _TRANSFORMER, "adapter_size": 4, "first_task_epochs": 2},
     "coda_prompt": {"pool_size": 6},
     "inflora": {"rank": 2, "threshold": 0.8},
     "slca": {"samples_per_class": 64, "encoder_learning_rate": 0.003, "learning_rate": 0.1},

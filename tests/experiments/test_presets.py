@@ -93,7 +93,7 @@ def test_a_shortened_preset_runs(name, method):
     else:
         short |= {"nb_classes": 6, "increment": [4, 2], "max_epochs": 1, "first_task_epochs": 1}
     short |= {"train_samples_per_class": 100 if is_tailed else 3, f"{method}.buffer_size": 100}
-    short |= {"foster.compression_epochs": 1} if method == "foster" else {}
+    short |= {"foster.epochs": 1} if method == "foster" else {}
     short |= {"gdumb.epochs": 1} if method == "gdumb" else {}
     results = make_experiment(preset=name, method=method, device="cpu", **short).run()
     assert results.metrics[results.config["headline"]] is not None
@@ -113,7 +113,7 @@ def test_a_shortened_preset_for_a_transformer_runs(name, method):
     short = stand_ins(name) | {"nb_classes": 4, "increment": 2, "device": "cpu"}
     short |= {"encoder_input_size": 32} if name in VIT else {}
     if method in ("aper", "ranpac"):
-        short |= {"adaptation_epochs": 1} | ({} if method == "aper" else {"projection_size": 16})
+        short |= {"first_task_epochs": 1} | ({} if method == "aper" else {"projection_size": 16})
     elif method != "simplecil":
         short["max_epochs"] = 1
     results = make_experiment(preset=name, method=method, **short).run()

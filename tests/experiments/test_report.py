@@ -139,6 +139,7 @@ def test_ranks_and_differences_by_hand(tmp_path):
     assert (a.difference, a.difference_low, a.difference_high) == pytest.approx((0.02,) * 3)
     assert a.objective_low < 0.2 and np.isnan(b.difference)
     assert "+0.020 [+0.020, +0.020] (3 paired)" in report.to_markdown()
+    assert "a did better than b on the seeds in common" in report.to_markdown()
     other = Report.load(tmp_path, versus="a").to_dataframe()
     assert other.difference[0] == pytest.approx(-0.02)
 

@@ -24,7 +24,7 @@ CLOSED_FORM = {
     "slda": {},
     "simplecil": {},
     "fecam": {},
-    "aper": {"encoder": TINY, "adaptation_epochs": 2},
+    "aper": {"encoder": TINY, "first_task_epochs": 2},
     "ranpac": {"projection_size": 40},
 }
 # These have GPU tests of their own, here or with the baseline and the strategies.

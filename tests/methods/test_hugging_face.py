@@ -101,7 +101,7 @@ def test_replay_remembers_texts_that_fine_tuning_forgets(bert, name, rate):
 
 
 OWN = {
-    "dualprompt": {"dualprompt": {"shared_blocks": [0], "task_blocks": [1]}},
+    "dualprompt": {"dualprompt": {"shared_blocks": [0], "blocks": [1]}},
     "coda_prompt": {"coda_prompt": {"blocks": [0, 1], "pool_size": 4}},
     "inflora": {"inflora": {"rank": 2}},
     "lora+ewc": {"ewc": {"samples": 4}},
@@ -125,7 +125,7 @@ OWN = {
     ],
 )
 def test_methods_run_on_text_and_resume_to_the_same_weights(bert, tmp_path, name):
-    length = {"adaptation_epochs": 1} if name == "aper" else {"max_steps": 3}
+    length = {"first_task_epochs": 1} if name == "aper" else {"max_steps": 3}
     options = {"encoder": bert, **length, **OWN.get(name, {})}
     whole = trained(on_text(), name, Config(output_dir=tmp_path), **options)
     undo_the_end(tmp_path)

@@ -90,8 +90,8 @@ def test_ranpac_solves_with_the_penalty_that_it_found(data):
 
 def adapted(name, data, **options):
     setting = tiny("incremental_sl", dataset=data, val_fraction=0)
-    usual = {"encoder": shallow, "adapter_size": 4, "adaptation_epochs": 3}
-    return trained(setting, name, **usual | {"adaptation_learning_rate": 0.3} | options)
+    usual = {"encoder": shallow, "adapter_size": 4, "first_task_epochs": 3}
+    return trained(setting, name, **usual | {"first_task_learning_rate": 0.3} | options)
 
 
 def test_aper_has_the_means_of_both_features_and_adapts_on_the_first_task_alone():

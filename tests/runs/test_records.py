@@ -49,7 +49,7 @@ def test_more_tasks_add_no_objects_to_a_checkpoints_scores():
         evaluation = Evaluation(metrics, lambda row, step: {"accuracy": 0.5, "top5": 1.0})
         for step in range(tasks):
             board.add_curve_point(step, evaluation)
-            board.add_rows(step, evaluation, 1)
+            board.add_row(step, evaluation)
         return objects(board.state_dict() | {"row_steps": None})
 
     assert saved(30) == saved(2)

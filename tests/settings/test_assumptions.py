@@ -1,4 +1,4 @@
-"""A spy in each of the thirteen settings, held against the table in docs/settings.md."""
+"""A spy in each of the thirteen settings, held against the table in docs/guides/settings.md."""
 
 import gc
 import types

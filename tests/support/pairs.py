@@ -22,7 +22,7 @@ BRISK = {
     "icarl": {"buffer_size": 12},
     **{name: {"buffer_size": 12} for name in ("scr", "wa", "der_expand", "foster")},
     "bic": {"buffer_size": 12, "epochs": 2},
-    "lucir": {"buffer_size": 12, "finetune_epochs": 1},
+    "lucir": {"buffer_size": 12, "epochs": 1},
     "dgr": {"hidden": [8], "latent_size": 2, "updates": 3},
     "coda_prompt": {"pool_size": 6},
     "inflora": {"rank": 2, "threshold": 0.8},
@@ -36,7 +36,7 @@ _NO_MLP = {
     "sb3.ppo": {"arguments": _NETWORK | {"n_steps": 8, "batch_size": 16, "n_epochs": 1}},
     "sb3.a2c": {"arguments": _NETWORK},
     **{name: {"arguments": _BUFFERED} for name in ("sb3.dqn", "sb3.sac", "sb3.td3")},
-    "aper": {"encoder": TINY, "adapter_size": 4, "adaptation_epochs": 2},
+    "aper": {"encoder": TINY, "adapter_size": 4, "first_task_epochs": 2},
     "ranpac": {"projection_size": 8},
     **{name: {} for name in ("ncm", "slda", "simplecil", "fecam", "random")},
 }

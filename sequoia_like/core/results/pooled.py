@@ -4,8 +4,11 @@ A series has a value for each evaluation, or None where it was not measured.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 
 import numpy as np
+
+from sequoia_like.core.results.transfer import with_none
 
 Series = dict[str, list[float | None]]
 
@@ -26,7 +29,7 @@ def completed(
     missing = evaluations[: max(0, len(evaluations) - len(series.get(ACCURACY, ())))]
     if not missing:
         return series
-    derived = [float(np.average(scores[begun], weights=sizes[begun])) for scores, begun in missing]
+    derived = with_none(np.average(own[begun], weights=sizes[begun]) for own, begun in missing)
     recorded: Series = {ACCURACY: [], **series}
     return {
         name: [*(derived if name == ACCURACY else [None] * len(missing)), *values]
@@ -47,6 +50,6 @@ def pooled_metrics(
     for name, values in rows.items():
         stem = "pooled" if name == ACCURACY else name
         metrics |= {f"{stem}_last": values[-1], f"{stem}_average": _mean(values)}
-    # A point has no accuracy only if there was nothing to score yet.
-    points = [value for value in curve.get(ACCURACY, ()) if value is not None]
+    # The first points may have had nothing to score yet.
+    points = list(dropwhile(lambda value: value is None, curve.get(ACCURACY, ())))
     return metrics | {"a_auc": _mean(points)} if metrics else {}

@@ -67,7 +67,7 @@ def isolated_metrics(
 def curve_metrics(
     curve: Sequence[CurvePoint], first_rows: np.ndarray, lower_is_better: bool
 ) -> dict[str, float | None]:
-    worst = max if lower_is_better else min
+    worst = np.max if lower_is_better else np.min
     later_scores = [
         [point.scores[task] for point in curve if point.row > row]
         for task, row in enumerate(first_rows)

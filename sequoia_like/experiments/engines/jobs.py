@@ -11,7 +11,7 @@ from sequoia_like.core.errors import OutOfMemory, SequoiaWarning, TrainingDiverg
 from sequoia_like.core.options import coerce
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.methods.registry import METHODS, STRATEGIES
-from sequoia_like.runs.directory import MANIFEST
+from sequoia_like.runs.directory import has_begun
 
 Registered = tuple[dict[str, Any], dict[str, Any]]
 
@@ -75,7 +75,7 @@ class Outcome:
 
 def run_job(job: Job) -> Outcome:
     register(job.classes)
-    local = {"output_dir": job.directory, "resume": (job.directory / MANIFEST).exists()}
+    local = {"output_dir": job.directory, "resume": has_begun(job.directory)}
     status: Any = "finished"
     cause, is_out_of_memory = "", False
     with warnings.catch_warnings(record=True) as caught:

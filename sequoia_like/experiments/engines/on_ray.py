@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import NoEffect, UserError, require_extra, warn
-from sequoia_like.core.files import standing_in
+from sequoia_like.core.plain import standing_in
 from sequoia_like.core.user_code import importing_from
 from sequoia_like.experiments.engines.base import Engine, EngineOptions
 from sequoia_like.experiments.engines.bundle import MODULES, Bundle, pack

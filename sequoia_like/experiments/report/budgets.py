@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sequoia_like.experiments.report.gathering import Contender
+from sequoia_like.experiments.report.paths import without_folders
 
 _OF_THE_LEARNER = (
     *("max_epochs", "first_task_epochs", "max_steps", "updates_per_batch"),
@@ -48,7 +49,8 @@ def in_words(budgets: Mapping[str, Mapping[str, Any]]) -> str:
     for name, rows in budgets.items():
         by_value: dict[str, list[str]] = {}
         for row, value in rows.items():
-            by_value.setdefault("unset" if value is None else str(value), []).append(row)
+            text = "unset" if value is None else str(without_folders(name, value))
+            by_value.setdefault(text, []).append(row)
         parts = [f"{value} for {listed(own)}" for value, own in by_value.items()]
         sentences.append(f"{name} is {', '.join(parts)}")
     return f"The budgets differ: {'; '.join(sentences)}."

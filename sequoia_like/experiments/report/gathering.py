@@ -19,7 +19,7 @@ from sequoia_like.core.results.results import FILE_NAME as RESULTS
 from sequoia_like.core.results.results import Results
 from sequoia_like.experiments.option_table import SERVING
 from sequoia_like.experiments.records import CELL, STUDY, SWEEP, read_record, title_of
-from sequoia_like.runs.directory import MANIFEST, read_manifest
+from sequoia_like.runs.directory import MANIFEST, has_begun, read_manifest
 from sequoia_like.settings import SETTINGS, Setting
 
 T = TypeVar("T")
@@ -197,7 +197,7 @@ def _contenders(runs: list[Run], missing: Mapping[Path, list[str]]) -> list[Cont
 
 def _check_same_data(directory: Path, runs: list[Run]) -> None:
     """Seed by seed: a table is scaled by the seed's own training rows."""
-    described = (run for run in runs if (directory / run.folder / MANIFEST).exists())
+    described = (run for run in runs if has_begun(directory / run.folder))
     for group in _grouped(described, lambda run: run.results.seed):
         by_data = {read_manifest(directory / run.folder)["data_checksum"]: run for run in group}
         if len(by_data) > 1:
@@ -257,7 +257,8 @@ def gather(directory: Path) -> Findings:
             except UserError as error:
                 warn(reason := str(error))
         title = title_of(cell) if cell else str(relative)
-        findings.absent[title] = reason
+        # Several studies or sweeps can have runs of one title.
+        findings.absent[f"{title} ({relative})" if title in findings.absent else title] = reason
         if cell:
             missing.setdefault(relative.parent, []).append(cell["name"])
     if not runs:

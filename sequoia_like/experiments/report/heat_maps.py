@@ -23,7 +23,7 @@ class Panel:
     values: np.ndarray
     rows: list[str]
     columns: list[str]
-    # Which of them it shows, if not all.
+    # Such as "(2 of 5 seeds)", if it does not show all of them.
     seeds: str = ""
     note: str = ""
 

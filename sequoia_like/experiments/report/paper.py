@@ -114,7 +114,7 @@ class PaperTable:
         # Too few predictions for the newest task are as much a bias as too many.
         direction = "" if metric == NEWEST else "down" if is_lower(ranking.example) else "up"
         best = (min if direction == "down" else max)(values, key=values.__getitem__)
-        has_best = bool(direction) and len(values) > 1
+        has_best = bool(direction) and len(values) > 1 and ranking.is_comparable(metric)
         can_tie = has_best and self._options.underline_ties and max(map(len, by_seed.values())) > 1
         tested = differences_to(best, by_seed, statistic, is_chosen_by_score=True)
         cells = {}

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from sequoia_like.core.results.results import Results
 from sequoia_like.experiments.flags import shown_value
+from sequoia_like.experiments.option_table import SCORE_NEUTRAL
 from sequoia_like.experiments.report.budgets import budgets_of, listed, unequal_budgets
 from sequoia_like.experiments.report.gathering import Contender, method_options, problem_options
+from sequoia_like.experiments.report.paths import without_folders
 
 _SHARED = {
     "max_epochs": "{:,} epoch{s} a task",
@@ -20,14 +21,6 @@ _SHARED = {
     "rows_per_class": "a memory of {:,} sample{s} a class",
 }
 _MOST_NAMED = 12
-# They say where the data lies and how it is read, and change no score.
-_NOT_LISTED = (
-    "num_workers",
-    "env_workers",
-    "memory_limit_gb",
-    "feature_cache",
-    "diagnostics_every",
-)
 
 
 def _counted(count: int, thing: str) -> str:
@@ -71,7 +64,7 @@ def protocol_of(contenders: Sequence[Contender]) -> str:
     """The problem, and the budgets in which the rows agree."""
     run, unequal, parts = contenders[0].runs[0].results, unequal_budgets(contenders), []
     for name, rows in budgets_of(contenders).items():
-        value = next(iter(rows.values()))
+        value = without_folders(name, next(iter(rows.values())))
         if name in _SHARED and name not in unequal and value is not None:
             whose = "" if len(rows) == len(contenders) else f" ({listed(list(rows))})"
             parts.append(_SHARED[name].format(value, s="s" * (value != 1)) + whose)
@@ -102,16 +95,13 @@ def tuning_of(contenders: Sequence[Contender]) -> str:
 
 
 def option_text(name: str, value: Any) -> str:
-    """Without the folders of a data set's path, which would give away an anonymous author."""
-    if name in ("dataset", "domains", "extends") and isinstance(value, str | list):
-        paths = [value] if isinstance(value, str) else value
-        value = [Path(each).name if Path(str(each)).is_absolute() else each for each in paths]
+    value = without_folders(name, value)
     return f"{value:.6g}" if isinstance(value, float) else shown_value(value)
 
 
 def _in_words(options: Mapping[str, Any]) -> str:
     are_set = {name: value for name, value in options.items() if value not in (None, [], {})}
-    kept = (name for name in are_set if name not in _NOT_LISTED)
+    kept = (name for name in are_set if name not in SCORE_NEUTRAL)
     return ", ".join(f"{name} = {option_text(name, are_set[name])}" for name in kept)
 
 

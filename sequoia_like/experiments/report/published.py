@@ -13,12 +13,13 @@ from sequoia_like.core.plain import to_plain
 from sequoia_like.core.results.results import Results
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.experiments.flags import shown_value
+from sequoia_like.experiments.option_table import SCORE_NEUTRAL
 from sequoia_like.experiments.presets import Preset, Published, with_figures
 from sequoia_like.experiments.report.known_data import why_taken_for
 from sequoia_like.methods.factory import flattened
 
-# They change no score. The data is compared apart, since a folder may stand in for its name.
-_IGNORED = ("dataset", "num_workers", "memory_limit_gb", "feature_cache", "diagnostics_every")
+# The data is compared apart, since a folder may stand in for its name.
+_IGNORED = ("dataset", *SCORE_NEUTRAL)
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,8 @@ class Ranking:
 
         def differences(metric: str, to: Contender, is_best: bool) -> dict[Contender, Difference]:
             having = {each: own[metric] for each, own in by_seed.items() if metric in own}
+            if not self.is_comparable(metric):
+                return {}
             return differences_to(to, having, self.statistic, is_best)
 
         # To the reference, by metric.
@@ -147,8 +149,19 @@ class Ranking:
         names = [row.contender.name for row in self.rows if self._is_like_best(row) is None]
         return not_tested(names) if names else ""
 
+    def _beats_best(self, row: Row) -> bool:
+        """It can on the seeds in common, if either has further seeds."""
+        own = self._to_best.get(row.contender)
+        is_lower = self.headline.lower_is_better(self.example)
+        return own is not None and own.is_clear and (own.estimate.value < 0) == is_lower
+
     def _verdict(self) -> str:
         best, *others = self.rows
+        if ahead := [row.contender.name for row in others if self._beats_best(row)]:
+            return (
+                f"At the {LEVEL:.0%} level, {listed(ahead, _MOST_NAMED)} did better than "
+                f"{best.contender.name} on the seeds in common, so the ranks are misleading."
+            )
         if not (open_rows := list(filter(self._is_like_best, others))):
             rest = "the rows that were tested" if self._untested() else "all others"
             return f"At the {LEVEL:.0%} level, {best.contender.name} is better than {rest}."
@@ -160,6 +173,12 @@ class Ranking:
             return f"{text} Even {MOST_SEEDS:,} seeds would probably not settle it for {names[0]}."
         more = needed - closest.estimate.seeds
         return f"{text} About {more} more seed{'s' * (more > 1)} would settle it for {names[0]}."
+
+    def is_comparable(self, metric: str) -> bool:
+        """Whether the rows that have this metric have measured it alike."""
+        rows = (row for row in self.rows if metric in row.by_seed)
+        runs = [run.results for row in rows for run in row.contender.runs]
+        return metric not in OF_CURVES or has_one_schedule(runs)
 
     def is_share(self, metric: str) -> bool:
         is_accuracy = self.example.objective_name in ("accuracy", "success")

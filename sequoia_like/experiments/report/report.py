@@ -59,8 +59,8 @@ class Report:
             Ranking(each, versus, headline, compare_with) for each in findings.comparisons
         ]
         self._problems = problems = [each for each in self._rankings if not each.is_sweep]
-        if options.keys() - {"figures"} and not problems:
-            raise UserError(f"{next(iter(options))} has no effect: {directory} holds only sweeps.")
+        if not problems and (idle := [name for name in options if name != "figures"]):
+            raise UserError(f"{idle[0]} has no effect: {directory} holds only sweeps.")
         self._paper = PaperTable(problems, own) if problems else None
         order = self._paper.methods if self._paper else []
         self._palettes = dict(zip(problems, palettes(problems, order), strict=True))

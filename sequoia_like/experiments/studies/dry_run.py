@@ -13,7 +13,7 @@ from sequoia_like.core.method import LEARNER_PREFIX
 from sequoia_like.core.plain import to_plain
 from sequoia_like.experiments.engines.jobs import Demands
 from sequoia_like.experiments.experiment import Choices, Experiment
-from sequoia_like.runs.directory import MANIFEST, check_same_run, read_manifest
+from sequoia_like.runs.directory import check_same_run, has_begun, read_manifest
 from sequoia_like.runs.idle_gpu import has_gpu
 
 
@@ -46,7 +46,7 @@ class DryRunner(ExitStack):
         self, options: Mapping[str, Any], droppable: Collection[str], earlier: Collection[Path] = ()
     ) -> CheckedRun:
         """The run must be the same as those in the directories `earlier`, but for the seed."""
-        configs = {run: read_manifest(run)["config"] for run in earlier if _has_begun(run)}
+        configs = {run: read_manifest(run)["config"] for run in earlier if has_begun(run)}
         runs = {run: config["seed"] for run, config in configs.items()}
         seed, choices = min(runs.values(), default=options.get("seed", 0)), Choices(options)
         if not self._is_here and "device" in choices.preset_options.keys() - choices.user_options:
@@ -141,10 +141,6 @@ class DryRunner(ExitStack):
             self.close()
             self._source = self.enter_context(closing(experiment.setting.make_source(config)))
             self._key, self._checksum = key, self._source.checksum()
-
-
-def _has_begun(run: Path) -> bool:
-    return (run / MANIFEST).exists()
 
 
 def _uses_gpu(device: str, is_here: bool) -> bool:

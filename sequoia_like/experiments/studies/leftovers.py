@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.plain import holds_object
+from sequoia_like.core.plain import options_with_objects
 from sequoia_like.experiments.engines.choice import make_engine
 from sequoia_like.experiments.engines.jobs import Job, Registered, register, registered
 from sequoia_like.experiments.records import CELL, STUDY, read_record, title_of, working_in
@@ -52,7 +52,7 @@ def _checked(request: _Request, dry_runner: DryRunner) -> CheckedRun | str:
     """Or else the reason why it cannot be run, which must not hold up the others."""
     if request.options is None:
         return "Its options were not recorded. Repeat the command that asked for it."
-    if objects := [name for name, value in request.options.items() if holds_object(value)]:
+    if objects := options_with_objects(request.options):
         return f"It was given Python objects as {', '.join(objects)}. Run its script again."
     try:
         return dry_runner.dry_run(request.options, (), list(request.folder.glob("seed_*")))

@@ -31,7 +31,7 @@ from sequoia_like.experiments.studies.grid import Entry, Grid, Pair, problems_of
 from sequoia_like.experiments.studies.leftovers import find_leftovers, finish_leftovers
 from sequoia_like.experiments.studies.request import BatchOptions, merged, split
 from sequoia_like.experiments.studies.running import Runner, announce, display, last_line
-from sequoia_like.runs.directory import MANIFEST, is_finished
+from sequoia_like.runs.directory import has_begun, is_finished
 from sequoia_like.runs.interruption import Interruption
 
 _PLURALS = {"setting": "settings", "preset": "presets", "method": "methods", "seed": "seeds"}
@@ -104,7 +104,7 @@ def _state_of(run: Path) -> tuple[str, str]:
         return "finished", ""
     if reason := read_record(run / CELL).get("failure"):
         return "failed", reason
-    return "interrupted" if (run / MANIFEST).exists() else "waiting", ""
+    return "interrupted" if has_begun(run) else "waiting", ""
 
 
 class _InProcess(Engine):

@@ -14,7 +14,7 @@ from sequoia_like.core.absence import RecordedOptions, respelt
 from sequoia_like.core.errors import UserError, require_extra, warn
 from sequoia_like.core.files import atomic_write
 from sequoia_like.core.options import Count, option_values
-from sequoia_like.core.plain import holds_object, identified, to_plain
+from sequoia_like.core.plain import identified, options_with_objects, to_plain
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.results.tables import format_score
 from sequoia_like.core.spreadsheets import as_csv
@@ -221,7 +221,7 @@ class _Sweep:
         return jobs
 
     def _trial(self, number: int, jobs: list[Job]) -> Trial:
-        for job in self.runner.failures.keys() & jobs:
+        for job in (job for job in jobs if job in self.runner.failures):
             cause = last_line(self.runner.failures[job].cause)
             return Trial(number, self._values(number), None, cause)
         runs = [Results.load(job.directory) for job in jobs]
@@ -259,7 +259,7 @@ class _Sweep:
             if name not in (*_NOT_IN_BEST, *tuned, "method")
         }
         config = to_plain(tuned | fixed, for_json=False)
-        objects = [name for name, value in config.items() if holds_object(value)]
+        objects = options_with_objects(config)
         if objects and len(self.trials) * len(self.options.seeds) == self.options.max_runs:
             warn(f"{BEST} lacks {', '.join(objects)}: a file cannot hold Python objects.")
         tuned, fixed = ({n: config[n] for n in part if n not in objects} for part in (tuned, fixed))

@@ -34,6 +34,8 @@ class Answered:
     predictions: np.ndarray
     # None in regression, and where the method gives none.
     probabilities: np.ndarray | None
+    # Of those, each predicted class's.
+    confidences: np.ndarray | None
 
 
 def _preparation_of(run: StoredRun) -> Preparation:
@@ -118,14 +120,14 @@ class Model:
             with seeded_globals(self.view.seed, self.view.device):
                 answer = self.answer(chunk.x, torch.tensor(own))
             actions = checked_actions(answer, done - start, space).numpy()
+            given = probabilities_in(answer, done - start, space)
+            shares = None if given is None else given.numpy(force=True)
+            confidences = None if shares is None else shares[np.arange(len(actions)), actions]
             if self.labels is not None:
                 actions = labels[actions]
             elif actions.shape[1] == 1:
                 actions = actions[:, 0]
-            shares = probabilities_in(answer, done - start, space)
-            yield Answered(
-                chunk.names, actions, None if shares is None else shares.numpy(force=True)
-            )
+            yield Answered(chunk.names, actions, shares, confidences)
         if tasks.ndim and done != len(tasks):
             raise UserError(f"task has {len(tasks)} entries, and not one for each sample.")
 

@@ -19,9 +19,7 @@ def _columns(model: Model, part: Answered, for_each_class: bool) -> dict[str, An
     if for_each_class:
         pairs = zip(model.labels or (), model.probabilities_of(part).T, strict=False)
         return columns | {f"probability of {label}": own for label, own in pairs}
-    return columns | (
-        {} if part.probabilities is None else {"probability": part.probabilities.max(1)}
-    )
+    return columns | ({} if part.confidences is None else {"probability": part.confidences})
 
 
 def write_predictions(

@@ -10,7 +10,6 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from sequoia_like.core.batch import Actions, ForwardPass, Rewards
-from sequoia_like.core.distributions import categorical_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction, Positive, Share
 from sequoia_like.core.search import DISCOUNTS, tunable
@@ -64,8 +63,7 @@ class DQNHead(QHead, OffPolicyHead):
     def get_loss(
         self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards
     ) -> Loss:
-        assert actions is not None
-        q = of_actions(categorical_of(forward_pass).logits, actions.y_pred)
+        q = self.q_of(forward_pass, actions)
         return Loss("dqn", self.critic_loss(q, rewards.y))
 
 

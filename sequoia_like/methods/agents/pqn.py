@@ -17,7 +17,6 @@ from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Fraction
 from sequoia_like.core.search import DISCOUNTS, tunable
 from sequoia_like.methods.agents.ppo import Epochs
-from sequoia_like.methods.agents.shared.critics import of_actions
 from sequoia_like.methods.agents.shared.q_values import EpsilonOptions, QHead
 from sequoia_like.methods.baseline.heads.base import OutputHead
 from sequoia_like.methods.baseline.method import BaselineMethod
@@ -44,7 +43,7 @@ class PQNModel(BaselineModel):
         successors = rollout.successors[is_unvalued].to(self.device)
         values[is_unvalued] = categorical_of(self(successors)).logits.amax(-1).cpu()
         valued = replace(rollout, next_values=values)
-        return Targets(lambda_returns(valued, options.gamma, options.q_lambda))
+        return Targets(lambda_returns(valued, options.gamma, options.return_lambda))
 
 
 class PQNHead(QHead):
@@ -53,7 +52,7 @@ class PQNHead(QHead):
         # The discount factor.
         gamma: Fraction = tunable(0.99, choices=DISCOUNTS)
         # The lambda of the Q(lambda) return. 0 gives one-step Q-learning.
-        q_lambda: Fraction = tunable(0.65, low=0.3, high=0.95)
+        return_lambda: Fraction = tunable(0.65, low=0.3, high=0.95)
         # The number of steps that each parallel environment contributes to a rollout.
         rollout_length: Count = 32
         # The number of epochs of training on each rollout.
@@ -75,8 +74,7 @@ class PQNHead(QHead):
     def get_loss(
         self, forward_pass: ForwardPass, actions: Actions | None, rewards: Rewards
     ) -> Loss:
-        assert actions is not None
-        q = of_actions(categorical_of(forward_pass).logits, actions.y_pred)
+        q = self.q_of(forward_pass, actions)
         return Loss("pqn", (q - rewards.y).square().mean() / 2)
 
 

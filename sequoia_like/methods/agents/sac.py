@@ -15,7 +15,6 @@ from gymnasium.spaces import Box, Discrete
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sequoia_like.core.absence import AS_CONFIGURED
 from sequoia_like.core.batch import Actions, ForwardPass, Inputs, Observations, Rewards
 from sequoia_like.core.distributions import (
     Categorical,
@@ -27,16 +26,14 @@ from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Positive
 from sequoia_like.methods.agents.shared.critics import Critics, bounded_size, of_actions
-from sequoia_like.methods.agents.shared.earlier_heads import BestHead, carry_critics
+from sequoia_like.methods.agents.shared.earlier_heads import FromEarlierHeads
 from sequoia_like.methods.agents.shared.off_policy import (
-    OffPolicy,
     OffPolicyHead,
     OffPolicyModel,
     Successors,
 )
 from sequoia_like.methods.baseline.heads.base import HeadSpec
 from sequoia_like.methods.baseline.method import BaselineMethod
-from sequoia_like.methods.data.feeds import Portion
 from sequoia_like.methods.networks.modes import FreezeParameters
 from sequoia_like.settings import ContinualRLSetting
 
@@ -180,51 +177,6 @@ class SACHead(SoftHead):
     def unused_options(cls, hparams: Any, multihead: bool) -> dict[str, str]:
         own = {} if hparams.learn_temperature else {"target_entropy": "without learn_temperature"}
         return super().unused_options(hparams, multihead) | own
-
-
-class FromEarlierHeads(OffPolicy):
-    """With its options unset, it is the plain routine."""
-
-    saved = ("task", "_best_head")
-    when_absent: ClassVar[dict[str, Any]] = {"task": None, "_best_head": AS_CONFIGURED}
-
-    def configure(self) -> None:
-        super().configure()
-        options, setting = self.options, self.setting
-        self.task: int | None = None
-        self._best_head = BestHead([], setting.batch_size)
-        if (options.exploration_steps or math.inf) < options.warmup_steps:
-            raise UserError("exploration_steps includes the warmup_steps, so it cannot be fewer.")
-        if options.exploration == "best_head" and options.n_steps > 1:
-            raise UserError("exploration best_head needs n_steps 1.")
-        has_turns = setting.assumptions.fit_per_task
-        if (options.exploration == "best_head" or options.carry_critics) and not has_turns:
-            raise UserError("exploration best_head and carry_critics need tasks one at a time.")
-
-    def start_task(self, task: int) -> None:
-        heads: Any = self.learner.heads
-        earlier = [each for each in heads.trained.nonzero()[:, 0].tolist() if each != task]
-        is_asked = self.options.exploration == "best_head"
-        self._best_head = BestHead(earlier if is_asked else [], self.setting.batch_size)
-        if self.options.carry_critics and self.task not in (None, task):
-            carry_critics(heads[self.task], heads[task])
-        self.task = task
-
-    @property
-    def _is_exploring(self) -> bool:
-        return self.steps < (self.options.exploration_steps or self.options.warmup_steps)
-
-    def act_otherwise(
-        self, observations: Observations, generator: torch.Generator
-    ) -> Tensor | None:
-        if self._best_head.heads and self._is_exploring:
-            return self._best_head.act(self.learner, observations, generator)
-        return None
-
-    def store(self, portion: Portion) -> int:
-        if self._best_head.heads and self._is_exploring and portion.rollout is not None:
-            self._best_head.note(portion.rollout)
-        return super().store(portion)
 
 
 class SequenceSACHead(SACHead):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sequoia_like.core import ranks
 from sequoia_like.core.batch import Actions, ForwardPass, Inputs, Observations, Rewards, map_tensors
-from sequoia_like.core.distributions import Distribution
+from sequoia_like.core.distributions import Distribution, Prediction, categorical_of
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.loss import Loss
 from sequoia_like.methods.baseline.heads.base import OutputHead
@@ -182,6 +182,13 @@ class BaselineModel(Learner):
         if isinstance(head, ClassificationHead) and head.masks_by_task:
             return head.sparing_other_classes()
         return super().around_step()
+
+    def as_tested(self, forward_pass: ForwardPass) -> ForwardPass:
+        head = self.heads[0]
+        if not isinstance(head, ClassificationHead) or head.hparams.test_classes != "seen":
+            return forward_pass
+        among_seen = categorical_of(forward_pass).among(head.seen)
+        return replace(forward_pass, actions=Prediction(among_seen.mode(), among_seen))
 
     def after_learning(self, rows: Rows) -> None:
         # Not sooner, so that a rollout is learned from with the statistics that it was played with.

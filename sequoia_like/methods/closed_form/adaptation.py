@@ -39,22 +39,22 @@ class AdaptationOptions:
     # The width of each adapter's hidden layer.
     adapter_size: Count = 64
     # The number of epochs of the adaptation.
-    adaptation_epochs: Count = 20
+    first_task_epochs: Count = 20
     # The adaptation's learning rate, for SGD with momentum. It decays along a cosine.
-    adaptation_learning_rate: Positive = tunable(0.01, low=1e-3, high=0.1, log=True)
+    first_task_learning_rate: Positive = tunable(0.01, low=1e-3, high=0.1, log=True)
     # The adaptation's weight decay.
-    adaptation_weight_decay: NonNegative = 5e-4
+    first_task_weight_decay: NonNegative = 5e-4
     # Data augmentation in the adaptation, written like the baseline's augment.
-    adaptation_augment: tuple[str | Mapping[str, Any] | Callable[..., Any], ...] = ()
+    augment: tuple[str | Mapping[str, Any] | Callable[..., Any], ...] = ()
 
     when_absent: ClassVar[dict[str, Any]] = {
         "adapt_first_task": False,
         "adapted_features": "alone",
         "adapter_size": 64,
-        "adaptation_epochs": 20,
-        "adaptation_learning_rate": 0.01,
-        "adaptation_weight_decay": 5e-4,
-        "adaptation_augment": (),
+        "first_task_epochs": 20,
+        "first_task_learning_rate": 0.01,
+        "first_task_weight_decay": 5e-4,
+        "augment": (),
     }
 
 
@@ -74,7 +74,7 @@ class AdaptedFeatures(nn.Module):
             transformer.add_branch(
                 block, "mlp", lambda width, _: Bottleneck(width, options.adapter_size, generator)
             )
-        steps, space = options.adaptation_augment, setting.observation_space
+        steps, space = options.augment, setting.observation_space
         self._augment = (
             Augmentation(steps, space, generator, setting.normalisation) if steps else None
         )
@@ -100,13 +100,13 @@ class AdaptedFeatures(nn.Module):
         optimisation = Optimisation(
             [*self.parameters(), *head.parameters()],
             OptimiserOptions(
-                options.adaptation_learning_rate,
+                options.first_task_learning_rate,
                 "sgd_momentum",
-                options.adaptation_weight_decay,
+                options.first_task_weight_decay,
                 "cosine",
             ),
         )
-        updates = options.adaptation_epochs * -(-rows.batch_size // setting.batch_size)
+        updates = options.first_task_epochs * -(-rows.batch_size // setting.batch_size)
         feed = ShuffledFeed(rows, updates, setting.batch_size, self._generator)
         for update in range(updates):
             optimisation.before_update(feed.done)

@@ -37,6 +37,12 @@ class EpisodeReservoir(ReplayBuffer):
         # The slots at the two ends of each lane's running episode.
         self._firsts, self._lasts = np.full((2, self._lanes), _NONE)
 
+    def use_lanes(self, count: int) -> None:
+        """The running episodes end here."""
+        self._finish(np.arange(len(self._firsts)))
+        self._lanes = count
+        self._firsts, self._lasts = np.full((2, count), _NONE)
+
     def add_steps(self, steps: Sequences, lanes: Tensor) -> None:
         """`steps` has a row for every lane, of which those of `lanes` are taken."""
         steps, own = steps[lanes], lanes.numpy()

@@ -1,9 +1,10 @@
 """Dreamer (Hafner et al., 2020): play, store sequences, learn a model of them, and imagine."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from gymnasium.spaces import Box, Discrete, Space
@@ -60,6 +61,10 @@ _RATES = {
     "actor": "actor_learning_rate",
     "critic": "critic_learning_rate",
 }
+
+
+def _trainable(network: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in network.parameters() if parameter.requires_grad]
 
 
 class Belief(Stateful):
@@ -134,7 +139,13 @@ class Dreamer(WithStrategies, Stateful, target_setting=ContinualRLSetting):
     def why_not_with(cls, strategy: type[Strategy], setting: Any) -> str | None:
         return super().why_not_with(strategy, setting) or why_not_in_dreamer(strategy)
 
+    def from_scratch(self) -> Self:
+        # A subclass may have built state of its own in `__init__`.
+        return copy.deepcopy(super().from_scratch())
+
     def _settle_options(self, setting: SettingView) -> None:
+        if self.strategies and not self._has_built_in("fit", "update", "losses"):
+            raise UserError("A Dreamer with its own fit, update or losses cannot take strategies.")
         options = self.hparams
         unused = unused_optimiser_options(options, self.given, setting)
         for rate in _RATES.values():
@@ -184,13 +195,19 @@ class Dreamer(WithStrategies, Stateful, target_setting=ContinualRLSetting):
                 attach(strategy, self.model, setting, options.sequence_length)
         self.world, self.actor, self.critic = self.model.world, self.model.actor, self.model.critic
         self.optimisers = self.model.optimisers = [self._make_optimiser(name) for name in _RATES]
-        self._trained = self._trainable()
+        self._trained = _trainable(self.model)
         self._world_optimiser, self._actor_optimiser, self._critic_optimiser = self.optimisers
-        self._sequencer = Sequencer(setting.batch_size, options.sequence_length)
-        self._belief = Belief(self.world, self.codes, setting.batch_size)
+        self._start_lanes()
         self._evaluating_belief = Belief(self.world, self.codes, 0)
-        self._episodes = EpisodeCounter(setting.batch_size)
         self.updates = self._updates_in_fit = 0
+
+    def _start_lanes(self) -> None:
+        lanes = self.setting.batch_size
+        self._sequencer = Sequencer(lanes, self.hparams.sequence_length)
+        self._belief = Belief(self.world, self.codes, lanes)
+        self._episodes = EpisodeCounter(lanes)
+        if isinstance(self.buffer, EpisodeReservoir):
+            self.buffer.use_lanes(lanes)
 
     def former_defaults(self) -> dict[str, Any]:
         return self._former_defaults
@@ -200,15 +217,12 @@ class Dreamer(WithStrategies, Stateful, target_setting=ContinualRLSetting):
         options = replace(self.hparams, learning_rate=getattr(self.hparams, rate))
         unused = self._unused.keys() - {"learning_rate"}
         unused |= {"learning_rate"} if rate in self._unused else set()
-        modules = [self.model[network], *[self.model.strategy_modules] * (network == "world")]
-        parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
+        parameters = _trainable(self.model[network])
+        parameters += _trainable(self.model.strategy_modules) if network == "world" else []
         optimisation = Optimisation(parameters, options, unused, self.setting.nb_fits)
         if optimisation.follows_validation:
             raise UserError("dreamer is not validated, so its lr_schedule cannot follow that.")
         return optimisation
-
-    def _trainable(self) -> list[nn.Parameter]:
-        return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
 
     def on_task_switch(self, task_id: int) -> None:
         for strategy in self.strategies:
@@ -234,7 +248,7 @@ class Dreamer(WithStrategies, Stateful, target_setting=ContinualRLSetting):
                     self._log(train_env, loss)
                 if self.updates % options.strips_every == 0 and train_env.steps < budget:
                     self._log_strips(train_env)
-            for strategy in self._with_period_ended(before, train_env.steps):
+            for strategy in self._with_period_ended(before, train_env.steps, self.updates):
                 end_task(strategy, self.model)
         self._log_strips(train_env)
         for strategy in self.strategies if self.setting.assumptions.boundaries_told else ():
@@ -244,7 +258,7 @@ class Dreamer(WithStrategies, Stateful, target_setting=ContinualRLSetting):
         for part in (self, *self.strategies):
             for option in part.take_edits():
                 raise UserError(f"dreamer cannot follow a change of {option} during a run.")
-        if self.strategies and set(self._trainable()) - set(self._trained):
+        if self.strategies and set(_trainable(self.model)) - set(self._trained):
             raise UserError("dreamer cannot train parameters that a strategy adds during a run.")
         self._updates_in_fit = 0
         for optimiser in self.optimisers:
@@ -306,17 +320,21 @@ class Dreamer(WithStrategies, Stateful, target_setting=ContinualRLSetting):
         losses, step = self.losses(sequences), None
         if strategies := in_order_of_hooks(self.strategies):
             step = LazyStep(self.model, self.model.as_rows(sequences, self._latents))
-        total = sum([*losses, *ask_each(strategies, "extra_loss", step)], Loss("train"))
+        penalties = ask_each(strategies, "extra_loss", step)
+        total = sum((loss.detach() for loss in (*losses, *penalties)), Loss("train"))
         check_finite(total, self.updates, self.setting.device)
         with timed("backward"):
-            total.loss.backward()
+            for network, loss in zip(_RATES, losses, strict=False):
+                loss.loss.backward(inputs=_trainable(self.model[network]))
+            if penalties and (penalty := sum(penalties, Loss("penalty")).loss).requires_grad:
+                penalty.backward()
         ask_each(strategies, "edit_gradients", step)
         align_gradients(self._trained if strategies else ())
         for optimiser in self.optimisers:
             optimiser.descend()
         self.updates += 1
         ask_each(strategies, "after_step", step)
-        return total.detach()
+        return total
 
     def _log(self, env: Environment, loss: Loss) -> None:
         if (episodes := self._episodes.take()).n_episodes:
@@ -361,6 +379,12 @@ class Dreamer(WithStrategies, Stateful, target_setting=ContinualRLSetting):
         self._load_strategies(state["strategies"])
 
     def load_extended(self, state: Any, grown: Any, previous: SettingView) -> None:
+        for optimiser in self.optimisers:
+            optimiser.check_extension()
         super().load_extended(state, grown, previous)
+        for optimiser in self.optimisers:
+            optimiser.extend()
+        if previous.batch_size != self.setting.batch_size:
+            self._start_lanes()
         for strategy in self.strategies:
             strategy.on_extended(previous)

@@ -99,6 +99,9 @@ class Networks(Learner):
     def __getitem__(self, name: str) -> nn.Module:
         return self.get_submodule(name)
 
+    def __setitem__(self, name: str, network: nn.Module) -> None:
+        self.add_module(name, network)
+
     def __iter__(self) -> Iterator[str]:
         return iter(NETWORKS)
 
@@ -122,22 +125,23 @@ class Networks(Learner):
         observations = Observations(with_memory(steps.x, state.flatten(0, 1)), done=steps.is_first)
         return Rows(observations, Rewards(steps.rewards, steps.terminated))
 
-    def _latent(self, x: Any) -> Latent:
-        """The most likely one. An observation without a memory starts an episode."""
+    def _observe(self, x: Any) -> tuple[Latent, Normal]:
+        """The most likely state, and the posterior. Without a memory, an episode starts."""
         some = next(tensors_of(x))
         state = x[STATE] if has_memory(x) else some.new_zeros(len(some), self.memory_size)
         h, z, action = state.split(self._state_sizes, 1)
         embedding = self.world.embed(without_memory(x))
         is_first = torch.zeros(len(h), dtype=torch.bool, device=h.device)
-        return self.world.rssm.observe(Latent(h, z), action, embedding, is_first, sample=False)[0]
+        return self.world.rssm.observe(Latent(h, z), action, embedding, is_first, sample=False)
 
-    def _predictions(self, latent: Latent) -> Joint:
+    def _predictions(self, latent: Latent, posterior: Normal) -> Joint:
         world, features = self.world, latent.features
         made = [*world.decoder(features), world.reward(features)]
         mean = torch.cat([part.flatten(1) for part in made], 1)
         parts: dict[str, Any] = {
             "observation_and_reward": Normal(mean, torch.zeros_like(mean)),
             "prior": world.rssm.prior(latent.h),
+            "posterior": posterior,
             "action": self.actor(features),
         }
         if world.pcont is not None:
@@ -145,22 +149,23 @@ class Networks(Learner):
         return Joint(parts)
 
     def distribution(self, x: Inputs, task: int) -> Joint:
-        return self._predictions(self._latent(x))
+        return self._predictions(*self._observe(x))
 
     def forward(self, observations: Observations) -> ForwardPass:
-        joint = self._predictions(latent := self._latent(observations.x))
+        latent, posterior = self._observe(observations.x)
+        joint = self._predictions(latent, posterior)
         action = self.actor.mode(joint.parts["action"])
         return ForwardPass(observations, latent.features, Prediction(action, joint))
 
     def represent(self, observations: Observations) -> Tensor:
-        return self._latent(observations.x).features
+        return self._observe(observations.x)[0].features
 
     def head_distribution(self, forward_pass: ForwardPass, task: int) -> Distribution:
         return distribution_of(forward_pass)
 
     def every_output(self, observations: Observations) -> list[Tensor]:
-        latent = self._latent(observations.x)
-        return [*tensors_of(self._predictions(latent)), self.critic(latent.features)]
+        latent, posterior = self._observe(observations.x)
+        return [*tensors_of(self._predictions(latent, posterior)), self.critic(latent.features)]
 
     def get_loss(self, forward_pass: ForwardPass, rows: Rows) -> Loss:
         raise UserError("dreamer learns from sequences, so it has no loss on single steps.")

@@ -45,8 +45,7 @@ class LazyStep(Step):
 def attach(strategy: Strategy, networks: Networks, setting: SettingView, length: int) -> None:
     """`length` is that of a sequence. A task's sample is kept as whole ones."""
     strategy.attach(networks, setting)
-    if (module := strategy.modules()) is not None:
-        networks.strategy_modules[strategy.lasting_name] = module.to(setting.device)
+    networks.mount(strategy.lasting_name, strategy.modules())
     if (steps := strategy.sample_size) == 0:
         return
     if (strategy.task_length or math.inf) < (least := setting.batch_size * length):

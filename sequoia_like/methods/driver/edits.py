@@ -28,6 +28,15 @@ def is_built_in(part: object) -> bool:
     return type(part).__module__.startswith("sequoia_like.")
 
 
+def _built_into(strategy: Any) -> set[str]:
+    if not is_built_in(strategy):
+        return set()
+    if strategy.role == "adapts":
+        # All but their strengths shape the adapters or the prompts.
+        return option_types(strategy.HParams).keys() - {"coefficient", "threshold"}
+    return _BUILT_INTO_STRATEGIES
+
+
 class OptionEdits:
     def __init__(
         self,
@@ -40,10 +49,7 @@ class OptionEdits:
             _LEARNER: method,
             **{strategy.lasting_name: strategy for strategy in strategies},
         }
-        self._fixed = {
-            strategy.lasting_name: _BUILT_INTO_STRATEGIES if is_built_in(strategy) else set()
-            for strategy in strategies
-        }
+        self._fixed = {strategy.lasting_name: _built_into(strategy) for strategy in strategies}
         self._fixed[_LEARNER] = option_types(built_in_options).keys() - _LIVE | {*unused}
         self._made: dict[str, dict[str, Any]] = {}
 

@@ -89,12 +89,7 @@ class Growth:
             if renamed or not {*before.values()} <= {*self._learner.parameters()}:
                 for follower in earlier:
                     follower.on_parameters_changed(renamed)
-            self._mount(strategy, strategy.modules())
-
-    def _mount(self, strategy: Strategy, module: nn.Module | None) -> None:
-        if module is not None:
-            key = strategy.lasting_name.replace(".", "_")
-            self._learner.strategy_modules[key] = module.to(self._learner.device)
+            self._learner.mount(strategy.lasting_name, strategy.modules())
 
     def _strays(self, strategy: Strategy) -> set[nn.Parameter]:
         """The trainable parameters that a strategy holds, and the learner does not."""
@@ -106,7 +101,7 @@ class Growth:
         with kept_globals(self._learner.device):
             module = strategy.modules()
         if module is not None and strays.intersection(module.parameters()):
-            self._mount(strategy, module)
+            self._learner.mount(strategy.lasting_name, module)
         else:
             # They are a teacher's, say, and this `modules` may have built its layers anew.
             vars(strategy).update(attributes)

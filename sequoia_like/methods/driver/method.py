@@ -337,7 +337,7 @@ class DrivenMethod(WithStrategies, Stateful):
         # A pool holds more than the task's samples, which were added before it was made.
         if portion.is_new and not isinstance(feed, PooledFeed):
             self._add_to_task_samples(portion.rows)
-        for strategy in self._with_period_ended(before, env.steps):
+        for strategy in self._with_period_ended(before, env.steps, self.updater.updates):
             self._end_task(strategy, env)
 
     def _end_task(self, strategy: Strategy, env: Environment) -> None:
@@ -383,7 +383,7 @@ class DrivenMethod(WithStrategies, Stateful):
         return self._as_evaluated(self._predict, observations.to(self.model.device))
 
     def _predict(self, observations: Observations) -> Actions:
-        forward_pass = self.model(observations)
+        forward_pass = self.model.as_tested(self.model(observations))
         self._evaluation_state.keep(forward_pass.representations)
         # The argmax of NaN is a class like any other, and would be scored.
         outputs = () if torch.compiler.is_exporting() else tensors_of(forward_pass.actions)

@@ -38,13 +38,13 @@ _TINY = 1e-30
 _ARGUMENT_OF_OPTION = {"learning_rate": "lr", "weight_decay": "weight_decay"}
 
 
-def is_built_in(optimizer: Any) -> bool:
+def is_plain_name(optimizer: Any) -> bool:
     return isinstance(optimizer, str) and ":" not in optimizer
 
 
 def options_left_to_factory(optimizer: Any, given: Any) -> list[str]:
     """A user's factory is passed only the values that the user set, or that it requires."""
-    if is_built_in(optimizer):
+    if is_plain_name(optimizer):
         return []
     parameters = inspect.signature(look_up("optimizer", optimizer, {})).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -107,7 +107,7 @@ class Optimisation(Stateful):
         self._schedule = look_up("lr_schedule", options.lr_schedule, SCHEDULES)
         self.scheduler: Any = (
             None
-            if is_built_in(options.lr_schedule)
+            if is_plain_name(options.lr_schedule)
             else call_factory("lr_schedule", self._schedule, self.optimizer)
         )
 
@@ -139,7 +139,7 @@ class Optimisation(Stateful):
             arguments["fused"] = True
         # A user's scheduler can set more than the rate: OneCycleLR gives RMSprop momentum. So can
         # a strategy's group.
-        is_plain = not self._scales_loss and is_built_in(options.lr_schedule)
+        is_plain = not self._scales_loss and is_plain_name(options.lr_schedule)
         is_plain &= all(own.keys() <= torch_internals.HONOURED for own in own_groups)
         is_direct = is_plain and all(parameter.is_cpu for parameter in parameters)
         factory = look_up("optimizer", options.optimizer, _ON_CPU if is_direct else OPTIMIZERS)
@@ -236,7 +236,7 @@ class Optimisation(Stateful):
 
     def drop_tiny_moments(self) -> None:
         """Those of dead units decay into denormals, and flushing reaches only one thread."""
-        if is_built_in(self._options.optimizer):
+        if is_plain_name(self._options.optimizer):
             for state in self.optimizer.state.values():
                 for name in state.keys() & {"exp_avg", "momentum_buffer"}:
                     torch.hardshrink(state[name], _TINY, out=state[name])

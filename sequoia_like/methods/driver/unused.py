@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sequoia_like.core.view import SettingView
-from sequoia_like.methods.driver.optimisation import is_built_in, options_left_to_factory
+from sequoia_like.methods.driver.optimisation import is_plain_name, options_left_to_factory
 from sequoia_like.methods.driver.options import FIRST_TASK, DriverOptions, OptimiserOptions
 
 _ABOUT_THE_STREAM = (
@@ -48,7 +48,7 @@ def _unused_schedule_options(
     }
     if options.lr_schedule != "step":
         own |= dict.fromkeys(_OF_STEPS, "unless lr_schedule is step")
-    if not is_built_in(options.lr_schedule):
+    if not is_plain_name(options.lr_schedule):
         own["warmup_epochs"] = "with your own lr_schedule"
     if setting.nb_fits == 1:
         own |= dict.fromkeys(FIRST_TASK.values(), "where all the data is trained on in one go")
@@ -69,7 +69,7 @@ def unused_driver_options(
         unused["max_steps"] = f"{where}, which tells no tasks apart"
         if options.max_epochs not in (None, 1):
             unused.setdefault("max_epochs", f"{where}, whose stream passes once")
-    if is_built_in(options.lr_schedule):
+    if is_plain_name(options.lr_schedule):
         unused["lr_schedule_unit"] = "with a built-in lr_schedule"
     elif options.lr_schedule_unit == "epochs" and (is_rl or setting.budget is not None):
         unused["lr_schedule_unit"] = f"as epochs {where}, which has none"

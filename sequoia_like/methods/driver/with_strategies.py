@@ -45,9 +45,12 @@ class WithStrategies(Method):
             if reason := self.why_not_with(type(strategy), setting):
                 raise NotApplicable(f"{strategy.name} does not apply to {setting.name}: {reason}.")
 
-    def _with_period_ended(self, before: int, steps: int) -> Iterator[Strategy]:
+    def _with_period_ended(self, before: int, steps: int, updates: int) -> Iterator[Strategy]:
         """Where boundaries are hidden, those whose period ended between these two step counts."""
         for strategy in () if self.setting.assumptions.boundaries_told else self.strategies:
+            if strategy.role == "protects" and not updates:
+                # An agent is still warming up, and its random weights are nothing to hold on to.
+                continue
             if (length := strategy.task_length) is not None and steps // length > before // length:
                 if steps - before >= length:
                     warn(

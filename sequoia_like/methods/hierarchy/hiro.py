@@ -34,7 +34,7 @@ _SPREAD = 0.5
 # What the worker takes from the manager, unless `worker` says otherwise.
 _INHERITED = (
     *option_types(OptimiserOptions),
-    *("hidden", "activation", "normalize_observations", "diagnostics_every"),
+    *("hidden", "activation", "layer_norm", "normalize_observations", "diagnostics_every"),
     *("minibatch_size", "warmup_steps", "tau", "buffer", "buffer_size"),
 )
 # These belong to a Trainer, a collector or several heads, and the worker has none.
@@ -186,6 +186,12 @@ class HIRO(Hierarchy, name="hiro"):
         if self.worker.updater.optimisation.follows_validation:
             raise UserError("The worker is not validated, so its lr_schedule cannot follow that.")
         return Worker(self.worker, self._goals, self.hparams.segment_length)
+
+    def load_extended(self, state: Any, grown: Any, previous: SettingView) -> None:
+        optimisation = self.worker.updater.optimisation
+        optimisation.check_extension()
+        super().load_extended(state, grown, previous)
+        optimisation.extend()
 
     def statistics(self) -> dict[str, float]:
         own, workers = super().statistics(), self.worker.statistics()

@@ -10,7 +10,8 @@ from gymnasium.spaces import Discrete
 from sequoia_like.core.arrays import read_arrays
 from sequoia_like.core.batch import Trajectories
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.spaces import centre_and_radius, channels_first
+from sequoia_like.core.spaces import centre_and_radius
+from sequoia_like.settings.rl.images import as_image
 
 _NAMES = ("observations", "actions", "episode_starts")
 
@@ -48,7 +49,9 @@ def _states(values: np.ndarray, space: Any) -> np.ndarray:
     if len(space.shape) == 3 and space.high.max() == 1 and values.max() > 1:
         if values.dtype != np.uint8 or values.ndim not in (3, 4, 5):
             raise UserError("observations must be images of uint8, or floats up to 1.")
-        values = np.stack([channels_first(image).astype(np.float32) for image in values])
+        is_last = values.ndim > 3 and values.shape[-3:-1] == space.shape[1:]
+        is_last &= values.shape[-2:] != space.shape[1:] or values.shape[-1] <= 4
+        values = np.stack([as_image(x, is_last, is_bytes=True).astype(np.float32) for x in values])
     return _in_shape("observations", values, space.shape).astype(np.float32)
 
 

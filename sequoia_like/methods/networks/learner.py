@@ -150,6 +150,11 @@ class Learner(LightningModule, ABC):
         """
         return self.parameters_of("actor")
 
+    def mount(self, name: str, module: nn.Module | None) -> None:
+        """Hold a strategy's module, to be trained and saved with the learner."""
+        if module is not None:
+            self.strategy_modules[name.replace(".", "_")] = module.to(self.device)
+
     def observe(self, rows: Rows) -> None:
         """See the incoming rows before they are trained on."""
 
@@ -160,6 +165,10 @@ class Learner(LightningModule, ABC):
     def around_step(self) -> AbstractContextManager[None]:
         """The optimiser steps within this."""
         return nullcontext()
+
+    def as_tested(self, forward_pass: ForwardPass) -> ForwardPass:
+        """What predictions are made from. Neither training nor validation sees it."""
+        return forward_pass
 
     def after_learning(self, rows: Rows) -> None:
         """See the incoming rows when all updates on them have been made."""

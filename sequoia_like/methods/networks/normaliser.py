@@ -7,6 +7,7 @@ from gymnasium.spaces import Dict, Space
 from torch import Tensor, nn
 
 from sequoia_like.core.batch import Inputs, Observations
+from sequoia_like.core.spaces import parts_of
 from sequoia_like.core.transfers import on_host
 from sequoia_like.methods.data.recurrent_state import INPUT, has_memory, without_memory
 
@@ -56,7 +57,7 @@ class Normaliser(nn.Module):
     def __init__(self, space: Space[Any], copies: int) -> None:
         super().__init__()
         self._keys = list(space.spaces) if isinstance(space, Dict) else None
-        parts = space.spaces.values() if isinstance(space, Dict) else [space]
+        parts = parts_of(space).values()
         self.moments = nn.ModuleList(_Moments(part.shape or (), copies) for part in parts)
         self._is_shared = copies == 1
 

@@ -1,4 +1,4 @@
-"""Every use of torch's private API.
+"""Every use of torch's private API, but for `Transformer._apply`.
 
 Small networks spend most of their time in torch's Python wrappers, and most of these go round them.
 Each saves at least 5% of some run's time, as `benchmarks/torch_internals.py` measures, and each is

@@ -250,8 +250,9 @@ class Lanes:
         """An episode is saved as its seed and its actions. No environment is pickled."""
         current = list(zip(self._histories, self._returns, strict=True))
         state = {"previous": self._previous, "current": current, "x": self._x}
-        if self._tasks.statistics:
-            state["wrappers"] = self._wrapped.wrapper_state()
+        # In an extension, the statistics may all be those of earlier tasks.
+        if self._tasks.statistics and isinstance(self._envs, GymnasiumVectorEnv):
+            state["wrappers"] = self._envs.wrapper_state()
         return pack(state)
 
     def replay(self, state: dict[str, Any]) -> bool:

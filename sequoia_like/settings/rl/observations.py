@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from sequoia_like.core.batch import Inputs
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.spaces import parts_of
 from sequoia_like.settings.rl.images import ImageRule, as_image, holds_bytes
 
 # One entry for each key of a Dict observation; any other observation has the one key None.
@@ -22,10 +23,6 @@ def _is_flattenable(space: spaces.Space[Any]) -> bool:
     except NotImplementedError:
         # A library's own space, such as MiniGrid's mission.
         return False
-
-
-def parts_of(space: spaces.Space[Any]) -> dict[Any, Any]:
-    return dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
 
 
 def has_stacked_frames(space: spaces.Space[Any]) -> bool:
@@ -49,7 +46,6 @@ def _converter(
         if rule.is_image(space):
             is_last, is_bytes = rule.has_channels_last(space), holds_bytes(space)
             convert = partial(as_image, has_channels_last=is_last, is_bytes=is_bytes)
-        flat = space
     elif _is_flattenable(space):
         # Discrete parts become one-hot.
         convert, flattened = partial(spaces.flatten, space), spaces.flatten_space(space)
@@ -60,7 +56,8 @@ def _converter(
             f"Observations in {space} cannot be made into tensors. Wrap the environment."
         )
     with np.errstate(over="ignore"):
-        return convert, spaces.Box(convert(flat.low).astype("f4"), convert(flat.high).astype("f4"))
+        low, high = (convert(bound).astype("f4") for bound in (space.low, space.high))
+        return convert, spaces.Box(low, high)
 
 
 class ObservationCodec:

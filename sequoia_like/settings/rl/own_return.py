@@ -45,7 +45,7 @@ class Meter:
         self.is_under_way = False
         # What the outermost wrapper gave at its latest reset.
         self.reset_info: dict[str, Any] = {}
-        self._earned = 0.0
+        self.earned = 0.0
         # What had been earned when a reset last got through the wrappers.
         self._earned_at_reset: float | None = None
         self._holds_resets_back = False
@@ -63,7 +63,7 @@ class Meter:
         outcome = self._call(self._own_step, *arguments, **keywords)
         if not self._is_inside:
             observation, reward, terminated, truncated, info = outcome
-            self._earned += float(reward)
+            self.earned += float(reward)
             self.latest, self.is_under_way = (observation, info), not (terminated or truncated)
         return outcome
 
@@ -72,17 +72,13 @@ class Meter:
         if self._is_inside:
             return self._own_reset(*arguments, **kwargs)
         if not (self._holds_resets_back and self.is_under_way):
-            self._earned_at_reset, self.is_under_way = self._earned, False
+            self._earned_at_reset, self.is_under_way = self.earned, False
             self.latest = self._call(self._own_reset, *arguments, **kwargs)
         return self.latest
 
-    @property
-    def earned(self) -> float:
-        return self._earned
-
     def take(self) -> float:
         """The environment's own rewards since the last call."""
-        earned, self._earned = self._earned, 0.0
+        earned, self.earned = self.earned, 0.0
         return earned
 
     def start(self, seed: int) -> Any:
@@ -90,7 +86,7 @@ class Meter:
         was_under_way, self._earned_at_reset = self.is_under_way, None
         observation, self.reset_info = self._env.reset(seed=seed)
         # The return counts from the agent's first observation.
-        self._earned = 0.0
+        self.earned = 0.0
         return None if was_under_way and self._earned_at_reset is None else observation
 
     def next_life(self, insist: bool) -> Any:
@@ -104,7 +100,7 @@ class Meter:
         observation, self.reset_info = self._env.reset()
         self._holds_resets_back = False
         if self._earned_at_reset is not None:
-            self._earned = self._earned_at_reset
+            self.earned = self._earned_at_reset
             return None
         for limit, steps in zip(self._limits, elapsed, strict=True):
             limit._elapsed_steps = max(limit._elapsed_steps, steps)

@@ -14,6 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.spaces import parts_of
 from sequoia_like.settings.rl.masks import ActionMasks
 from sequoia_like.settings.rl.observations import as_inputs
 from sequoia_like.settings.rl.statistics import places
@@ -63,8 +64,7 @@ class RemoteEpisode:
         self._since_step: list[Any] = []
 
     def _check(self, observation: Any) -> None:
-        space = self._stand_in.observation_space
-        parts = space.items() if isinstance(space, gym.spaces.Dict) else [(None, space)]
+        parts = parts_of(self._stand_in.observation_space).items()
         for key, part in () if self._factory.has_pixels else parts:
             if key is not None and not (isinstance(observation, dict) and key in observation):
                 raise UserError(f"The observation has no {key!r}.")

@@ -26,9 +26,6 @@ class _Playing(Stream):
         self._tasks = tasks
         self._lanes = Lanes(tasks, num_envs, is_training, pool)
 
-    def boundaries_passed(self) -> int:
-        return 0
-
     def request(self) -> tuple[Observations, None]:
         return self._lanes.observations(), None
 
@@ -158,7 +155,7 @@ class TrainingStream(_Playing, LaneStream):
 class ValidationStream(_Playing):
     """Each pass starts the same episodes, and ends when every lane has finished its first.
 
-    Its rewards and endings are those that are scored.
+    Its rewards and endings are those of the return that is scored, also with score success.
     """
 
     def __init__(

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from sequoia_like.core.errors import NoEffect, UserError, warn
 from sequoia_like.core.seeding import numpy_generator
-from sequoia_like.core.spaces import have_same_choices
+from sequoia_like.core.spaces import have_same_choices, parts_of
 from sequoia_like.envs.packages import is_a_game
 from sequoia_like.settings.rl.frames import Stacked
 from sequoia_like.settings.rl.images import ImageRule
@@ -28,7 +28,6 @@ from sequoia_like.settings.rl.observations import (
     has_byte_images,
     has_stacked_frames,
     hull,
-    parts_of,
 )
 from sequoia_like.settings.rl.options import RLOptions
 from sequoia_like.settings.rl.own_return import has_only_our_shaping, shaping_wrappers
@@ -178,7 +177,7 @@ class TaskSet:
 
     def fit_into(self, inputs: gym.Space[Any], actions: gym.Space[Any], first_task: int) -> None:
         """For a method that was built for other tasks, whose spaces may be larger."""
-        boxes: Any = dict(inputs.spaces) if isinstance(inputs, Dict) else {None: inputs}
+        boxes = parts_of(inputs)
         fits = boxes.keys() == self.boxes.keys() and all(
             own.shape[1:] == boxes[key].shape[1:] and own.shape[0] <= boxes[key].shape[0]
             for key, own in self.boxes.items()

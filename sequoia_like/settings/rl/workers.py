@@ -33,8 +33,9 @@ def _shown(envs: VectorEnv) -> list[np.ndarray]:
 
 
 def _step(envs: VectorEnv, layout: Any, actions: bytes, lanes: list[int]) -> tuple[Any, ...]:
-    *columns, verdicts = envs.step(np.ndarray(*layout, bytearray(actions)), lanes)
-    rows = list(zip(*(column.tolist() for column in columns), strict=True))  # type: ignore[attr-defined]
+    shape, dtype = layout
+    *columns, verdicts = envs.step(np.ndarray(shape, dtype, bytearray(actions)), lanes)
+    rows = list(zip(*(column.tolist() for column in columns), strict=True))
     return [rows[lane] for lane in lanes], verdicts
 
 
@@ -141,7 +142,7 @@ class WorkersVectorEnv(VectorEnv):
         packed = (actions.shape, actions.dtype.str), actions.tobytes()
         for worker, own in lanes_of.items():
             self._waiting[worker].append(("step", *packed, own))
-        rows, verdicts = [(0.0, False, False)] * self.count, {}
+        rows, verdicts = [(0.0, False, False)] * self.count, dict[int, bool]()
         for worker, (own_rows, own_verdicts) in self._carry_out(lanes_of).items():
             verdicts |= own_verdicts
             for lane, row in zip(lanes_of[worker], own_rows, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,12 @@ from sequoia_like.settings.sl.data import CPU, LazyInputs, read_batches
 from sequoia_like.settings.sl.fields import Fields
 from sequoia_like.settings.sl.shifts import Rotate
 from sequoia_like.settings.sl.stream import Picks
-from sequoia_like.settings.sl.transforms import Transform, transformed
+from sequoia_like.settings.sl.transforms import (
+    Transform,
+    checked_transforms,
+    transformed,
+    with_normalisation,
+)
 
 Labelled = tuple[Observations, Rewards]
 # Of a GPU's free memory. The rest is for the network, its activations and the replay buffers.
@@ -61,6 +67,13 @@ class Batches:
         if (fields := self.fields) is None:
             return batches
         return ((replace(seen, x=fields.apart(seen.x)), y) for seen, y in batches)
+
+    def set_transforms(self, transforms: Sequence[Any], normalize: Any, probe: Tensor) -> None:
+        """From the setting's options. They are tried on the samples `probe`."""
+        self.transforms = checked_transforms(transforms, probe)
+        if normalize is not None:
+            self.transforms = with_normalisation(self.transforms, normalize, probe)
+        self.has_users_transforms = not all(isinstance(t, str) and ":" not in t for t in transforms)
 
     def prepared(self, x: Tensor, tasks: Tensor) -> Tensor:
         if self.pixel_max is not None and not x.is_floating_point():

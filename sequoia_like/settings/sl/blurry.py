@@ -11,13 +11,10 @@ import numpy as np
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.seeding import numpy_generator
 from sequoia_like.settings.sl.options import SLOptions
+from sequoia_like.settings.sl.splits import equal_sizes
 from sequoia_like.settings.sl.stream import Picks
 
 _MOST_DRAWS = 10_000
-
-
-def _equal_sizes(total: int, count: int) -> np.ndarray:
-    return total // count + (np.arange(count) < total % count)
 
 
 def _random_sizes(total: int, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -55,7 +52,7 @@ class Blur:
     ) -> tuple[np.ndarray, np.ndarray]:
         if not self._is_random:
             # The classes that are left over go to opposite ends, which keeps the tasks even.
-            return _equal_sizes(n_disjoint, nb_tasks), _equal_sizes(n_blurry, nb_tasks)[::-1]
+            return equal_sizes(n_disjoint, nb_tasks), equal_sizes(n_blurry, nb_tasks)[::-1]
         for _ in range(_MOST_DRAWS):
             disjoint, blurry = (_random_sizes(n, nb_tasks, rng) for n in (n_disjoint, n_blurry))
             if (disjoint + blurry).all():
@@ -79,7 +76,7 @@ class Blur:
             # A task may have less than its quota to give, and then all receive less in proportion.
             received = np.diff(quotas.cumsum() * len(pool) // max(quotas.sum(), 1), prepend=0)
         else:
-            received = _equal_sizes(len(pool), len(tasks))
+            received = equal_sizes(len(pool), len(tasks))
         picks[rng.permutation(pool), 1] = np.repeat(tasks, received)
         spread = [picks[picks[:, 1] == task] for task in tasks]
         if not all(map(len, spread)):

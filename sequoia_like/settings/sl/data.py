@@ -193,11 +193,15 @@ def check_memory(what: object, size: int, limit_gb: float) -> None:
         )
 
 
-def _as_array(name: str, values: Any) -> np.ndarray:
+def to_array(name: str, values: Any) -> np.ndarray:
     try:
-        array = np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values)
+        return np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values)
     except ValueError as error:
         raise UserError(f"{name} is not an array: {error}") from error
+
+
+def _as_array(name: str, values: Any) -> np.ndarray:
+    array = to_array(name, values)
     if array.ndim == 0 or array.size == 0:
         raise UserError(f"{name} holds no samples.")
     return array

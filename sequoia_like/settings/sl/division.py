@@ -9,6 +9,7 @@ from sequoia_like.settings.sl import splits
 from sequoia_like.settings.sl.blurry import Blur
 from sequoia_like.settings.sl.data import Part
 from sequoia_like.settings.sl.options import BLURRY_OPTIONS, SLOptions
+from sequoia_like.settings.sl.stream import picks_of
 from sequoia_like.settings.sl.task_order import in_natural_order, order_tasks, task_names
 
 
@@ -112,11 +113,8 @@ class Division:
 
     def by_task(self, part: str, wanted: np.ndarray) -> list[np.ndarray]:
         """For each task, an [n, 2] array of its wanted samples' indices and the task."""
-        picks = []
-        for task in range(len(self.classes_of_task)):
-            rows = np.flatnonzero(wanted & self._is_in(task, part))
-            picks.append(np.stack([rows, np.full_like(rows, task)], 1))
-        return picks
+        tasks = range(len(self.classes_of_task))
+        return [picks_of(np.flatnonzero(wanted & self._is_in(t, part)), t) for t in tasks]
 
     def describe(self, task: int) -> dict[str, Any]:
         about = {} if self.task_names is None else {"name": self.task_names[task]}

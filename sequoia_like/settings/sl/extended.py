@@ -29,12 +29,14 @@ from sequoia_like.settings.sl.preparation import Preparation
 from sequoia_like.settings.sl.readers.columns import plain_spelling
 from sequoia_like.settings.sl.sample_format import SampleFormat
 from sequoia_like.settings.sl.sample_source import SampleSource
-from sequoia_like.settings.sl.stream import Picks, ShuffledStream, SinglePassStream, switching
+from sequoia_like.settings.sl.stream import (
+    Picks,
+    ShuffledStream,
+    SinglePassStream,
+    picks_of,
+    switching,
+)
 from sequoia_like.settings.source import Stream
-
-
-def _picks(rows: np.ndarray, task: int) -> Picks:
-    return np.stack([rows, np.full_like(rows, task)], 1)
 
 
 def _like(setting: SLOptions, preparation: Preparation) -> SLOptions:
@@ -142,7 +144,7 @@ class ExtendedSamples(SampleSource):
         strata = splits.strata(None if self.labels is None else train.y, None, len(train.y))
         rng = numpy_generator(self._seed, "validation", self._task)
         held = splits.hold_out(strata, self._setting.val_fraction, rng)
-        self._train, self._valid = (_picks(np.flatnonzero(m), self._task) for m in (~held, held))
+        self._train, self._valid = (picks_of(np.flatnonzero(m), self._task) for m in (~held, held))
         self.has_validation = bool(held.any())
         if self._setting.val_fraction and not self.has_validation:
             raise UserError("The data has too few samples to hold any out. Set val_fraction to 0.")
@@ -186,10 +188,10 @@ class ExtendedSamples(SampleSource):
         )
         self._fetch = replace(batches, x={"train": train.x, "test": test}, y=self._y)
         rng = numpy_generator(self._seed, "evaluation order")
-        self._scored_part, self._scored = "test", [_picks(rows[:0], 0)] * self.nb_tasks
+        self._scored_part, self._scored = "test", [picks_of(rows[:0], 0)] * self.nb_tasks
         for start, each in zip(np.cumsum([0, *counts]), tests, strict=False):
             for task, own_rows in each.rows.items():
-                self._scored[task] = _picks(start + rng.permutation(own_rows), task)
+                self._scored[task] = picks_of(start + rng.permutation(own_rows), task)
 
     def unproven_tasks(self) -> list[int]:
         checksums = enumerate(self._history.test_checksums)

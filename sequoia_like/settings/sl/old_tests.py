@@ -109,16 +109,19 @@ def find_test_sets(
             y = part.y if like.labels is None else class_numbers(part.y, like.labels)
             checksums, found = row_checksums(x, y), {}
             for task, (about, checksum) in wanted.items():
-                is_own = np.ones(len(y), dtype=bool)
-                if like.labels is not None:
-                    is_own &= np.isin(
-                        y, class_numbers(np.array(about["classes"], str), like.labels)
-                    )
+                in_task = np.ones(len(y), dtype=bool)
                 if "name" in about and part.tasks is not None and not setting.shared_test_set:
-                    is_own &= task_names(part.tasks).astype(str) == str(about["name"])
-                is_same = checksum in (None, checksums[is_own].sum())
-                if is_same and is_own.sum() == about["scored_samples"]:
-                    found[task] = np.flatnonzero(is_own)
+                    in_task = task_names(part.tasks).astype(str) == str(about["name"])
+                masks = [in_task]
+                if like.labels is not None:
+                    classes = class_numbers(np.array(about["classes"], str), like.labels)
+                    # Its test samples may also have classes that only other tasks train on.
+                    masks = [in_task & np.isin(y, classes), in_task & (y >= 0)]
+                for is_own in masks:
+                    is_same = checksum in (None, checksums[is_own].sum())
+                    if is_same and is_own.sum() == about["scored_samples"]:
+                        found[task] = np.flatnonzero(is_own)
+                        break
             for task in found:
                 del wanted[task]
             if found:

@@ -13,7 +13,6 @@ from sequoia_like.settings.sl.batches import Batches
 from sequoia_like.settings.sl.fields import Fields
 from sequoia_like.settings.sl.sample_format import SampleFormat
 from sequoia_like.settings.sl.shifts import INPUT_SHIFTS
-from sequoia_like.settings.sl.transforms import checked_transforms, with_normalisation
 
 
 @dataclass(frozen=True)
@@ -74,12 +73,7 @@ class Preparation:
         if self.is_text or self.fields is not None:
             return batches
         probe = torch.rand(4, *own.shape, generator=torch.Generator().manual_seed(0))
-        batches.transforms = checked_transforms(transforms, probe)
-        batches.has_users_transforms = not all(
-            isinstance(t, str) and ":" not in t for t in transforms
-        )
-        if normalize is not None:
-            batches.transforms = with_normalisation(batches.transforms, normalize, probe)
+        batches.set_transforms(transforms, normalize, probe)
         made = batches.prepared(probe, torch.zeros(4, dtype=torch.long)).shape[1:]
         if made != view.observation_space.shape:
             raise UserError(

@@ -11,13 +11,13 @@ from sequoia_like.core.errors import UserError
 from sequoia_like.settings.sl.data import LabelledData
 
 # Pillow's weights of red, green and blue.
-_GREY = (0.299, 0.587, 0.114)
+GREY = (0.299, 0.587, 0.114)
 
 
 def fitted(images: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Images of floats, with the channels and the size of `shape`."""
     if (images.shape[1], shape[0]) == (3, 1):
-        images = (images * images.new_tensor(_GREY)[:, None, None]).sum(1, keepdim=True)
+        images = (images * images.new_tensor(GREY)[:, None, None]).sum(1, keepdim=True)
     if torch.compiler.is_exporting() or images.shape[2:] != shape[1:]:
         images = F.interpolate(images, shape[1:], mode="bilinear", antialias=True)
     return images.expand(-1, *shape)

@@ -22,9 +22,7 @@ def scale_features(
     std = std.where(known.amax(0) > known.amin(0), mean.abs().clamp(min=1))
     kept, described = [], []
     for index, feature in enumerate(features):
-        if "category" in feature:
-            mean[index], std[index] = 0, 1
-        else:
+        if "category" not in feature:
             feature = feature | {"mean": mean[index].item(), "std": std[index].item()}
         if is_used[index] or "category" not in feature:
             kept.append(index)
@@ -32,7 +30,7 @@ def scale_features(
 
     def scaled(part: Part) -> Part:
         assert isinstance(part.x, Tensor)
-        return replace(part, x=((part.x - mean) / std)[:, kept].float())
+        return replace(part, x=scaled_like(part.x[:, kept], described))
 
     return {name: scaled(part) for name, part in parts.items()}, described
 

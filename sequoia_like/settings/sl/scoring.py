@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sequoia_like.core.metrics import Metrics
 from sequoia_like.core.results.pooled import ACCURACY
-from sequoia_like.settings.sl.stream import Picks, score
+from sequoia_like.settings.sl.stream import Picks, picks_of, score
 from sequoia_like.settings.source import Answers
 
 
@@ -27,7 +27,7 @@ class ScoredSamples:
         if is_shared:
             # A sample of several tasks is predicted once. No method is shown its task.
             rows, places = np.unique(picks[:, 0], return_inverse=True)
-            picks = np.stack([rows, np.zeros_like(rows)], 1)
+            picks = picks_of(rows, 0)
         # Tasks are mixed, so that neither a batch nor a position in it gives the task away.
         order = rng.permutation(len(picks))
         self.picks = picks[order]

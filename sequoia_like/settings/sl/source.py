@@ -36,7 +36,7 @@ from sequoia_like.settings.sl.stream import (
     drifting,
     switching,
 )
-from sequoia_like.settings.sl.transforms import checked_transforms, transformed, with_normalisation
+from sequoia_like.settings.sl.transforms import transformed
 from sequoia_like.settings.source import Stream
 
 
@@ -150,15 +150,12 @@ class SupervisedSource(SampleSource):
         self._shift = None if shift is None else shift(shape, self.nb_tasks, self._seed)
         inputs = {name: part.x for name, part in self._parts.items()}
         self._fetch = batches = Batches(inputs, self._y, self._pixel_max, self._shift)
-        pixels = example()
-        batches.transforms = checked_transforms(transforms, pixels)
-        if (normalize := self._setting.normalize) is not None:
-            batches.transforms = with_normalisation(batches.transforms, normalize, pixels)
+        pixels, normalize = example(), self._setting.normalize
+        batches.set_transforms(transforms, normalize, pixels)
         if batches.transforms:
             transform = partial(transformed, batches.transforms)
             self.normalisation = Normalisation.measured(transform, pixels)
-        are_built_in = all(isinstance(t, str) and ":" not in t for t in transforms)
-        batches.has_users_transforms = not are_built_in
+        are_built_in = not batches.has_users_transforms
         is_measured = (normalize is None) == (self.normalisation is None)
         if self._pixel_max == 255 and are_built_in and is_measured:
             batches.bytes_are_normalised = normalize is not None

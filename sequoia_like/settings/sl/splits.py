@@ -61,14 +61,18 @@ def explicit_increments(increment: int | Sequence[int], n_classes: int) -> list[
     return list(increment)
 
 
+def equal_sizes(total: int, count: int) -> np.ndarray:
+    """Where the total does not divide evenly, the first parts get one more."""
+    return total // count + (np.arange(count) < total % count)
+
+
 def even_increments(nb_tasks: int, n_classes: int) -> list[int]:
-    """Where the classes do not divide evenly, the first tasks get one more."""
     if nb_tasks > n_classes:
         raise UserError(
             f"{n_classes} classes cannot make {nb_tasks} tasks. Lower nb_tasks, or use shift "
             "permute."
         )
-    return [len(part) for part in np.array_split(np.arange(n_classes), nb_tasks)]
+    return equal_sizes(n_classes, nb_tasks).tolist()
 
 
 def strata(classes: np.ndarray | None, tasks: np.ndarray | None, count: int) -> np.ndarray:

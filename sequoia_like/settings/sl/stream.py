@@ -17,6 +17,10 @@ Picks = np.ndarray
 Fetch = Callable[[Picks, int], Iterator[tuple[Observations, Rewards]]]
 
 
+def picks_of(rows: np.ndarray, task: int) -> Picks:
+    return np.stack([rows, np.full_like(rows, task)], 1)
+
+
 def score(y_pred: Tensor, y: Tensor) -> ClassificationMetrics | RegressionMetrics:
     kind = RegressionMetrics if y.is_floating_point() else ClassificationMetrics
     return kind.from_predictions(y_pred, y)
@@ -53,9 +57,6 @@ class _BatchStream(Stream):
 
     def __len__(self) -> int:
         return -(-len(self._picks) // self.batch_size)
-
-    def boundaries_passed(self) -> int:
-        return 0
 
     def _picks_of_pass(self) -> Picks:
         return self._picks

@@ -16,7 +16,7 @@ from sequoia_like.core.arrays import read_arrays
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.normalisation import are_pixels, pixels_of
 from sequoia_like.core.text import rows_of_texts
-from sequoia_like.settings.sl.data import checked_inputs
+from sequoia_like.settings.sl.data import checked_inputs, to_array
 from sequoia_like.settings.sl.fields import Fields
 from sequoia_like.settings.sl.options import TABLE_SUFFIXES
 from sequoia_like.settings.sl.preparation import Preparation
@@ -115,10 +115,10 @@ class Unlabelled:
             except (OSError, ValueError, EOFError) as error:
                 raise UserError(f"Cannot read {path}: {error}") from error
         if suffix == ".npz":
-            arrays = read_arrays(path, lambda size: None)
+            arrays = read_arrays(path, only=("x", "x_test"))
             if found := [arrays[name] for name in ("x", "x_test") if name in arrays]:
                 return self._of_array(found[0])
-            raise UserError(f"{path} holds {', '.join(arrays)}, but neither x nor x_test.")
+            raise UserError(f"{path} holds neither x nor x_test.")
         kinds = "a table" if self.preparation.is_table else "images, or a .npy or .npz file"
         raise UserError(f"Cannot read {path}. The model takes {kinds}.")
 
@@ -229,10 +229,7 @@ class Unlabelled:
 
     def _of_array(self, values: Any) -> Iterator[Chunk]:
         own = self.preparation
-        try:
-            array = np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values)
-        except ValueError as error:
-            raise UserError(f"inputs is not an array: {error}") from error
+        array = to_array("inputs", values)
         has_categories = any("category" in feature for feature in own.features or ())
         if own.is_text or own.fields is not None or has_categories:
             kind = "dicts" if own.fields is not None else "a table with named columns"

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from sequoia_like import Observations
 from sequoia_like.methods.strategies.replay.er import ER
 from tests.support.data import blobs, tiny
-from tests.support.spies import gradients_of, recorded, trained, with_state
+from tests.support.spies import gradients_of, recorded, same_model, trained, with_state
 
 
 def raw_logits(model, rows):
@@ -41,6 +41,14 @@ def test_without_boundaries_the_current_classes_are_the_batchs():
     rows, model = recorder.steps[-1].rows, with_state(recorder.method.model, recorder.stepped[-2])
     loss = F.cross_entropy(raw_logits(model, rows)[:, 2:], rows.rewards.y - 2)
     torch.testing.assert_close(recorder.gradients[-1], gradients_of(loss, model))
+
+
+def test_the_classes_that_are_tested_change_no_importance():
+    setting = tiny("incremental_sl", dataset=blobs(range(6)), nb_tasks=3)
+    options = {"hidden": [8], "max_epochs": 1}
+    assert same_model(
+        *(trained(setting, "mas", test_classes=c, **options) for c in ("all", "seen"))
+    )
 
 
 def test_a_head_can_train_on_all_classes_and_be_tested_on_those_seen():

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import distributions as D
 
-from sequoia_like import Loss, UserError
+from sequoia_like import Config, Loss, UserError, extend_run, load_method
 from sequoia_like.methods import Strategy, make_method
 from sequoia_like.methods.dreamer.method import Dreamer
 from sequoia_like.methods.strategies.maths.fisher import exact_fisher, sampled_fisher
@@ -16,7 +16,7 @@ from tests.methods.dreamer.test_dreamer import (
 )
 from tests.support.crashes import Stop, assert_resumes_exactly
 from tests.support.spies import gradients_of, same, trained, weights_of
-from tests.support.systems import maze
+from tests.support.systems import SYSTEMS, maze
 
 ACTING = {
     "ewc": {},
@@ -49,7 +49,8 @@ def test_the_fisher_is_the_curvature_of_the_kl_of_all_predictions(continuous):
     observations, world = rows_for(method)[0].observations, method.world
 
     def predictions():
-        features = method.model.represent(observations)
+        latent, posterior = method.model._observe(observations.x)
+        features = latent.features
         prior, policy = (
             world.rssm.prior(features[:, : SMALL["memory_size"]]),
             method.actor(features),
@@ -58,6 +59,7 @@ def test_the_fisher_is_the_curvature_of_the_kl_of_all_predictions(continuous):
             D.Normal(world.decoder(features)[0], 1),
             D.Normal(world.reward(features), 1),
             D.Bernoulli(logits=world.pcont(features)),
+            D.Normal(posterior.mean, posterior.log_std.exp()),
             D.Normal(prior.mean, prior.log_std.exp()),
             D.Normal(policy.mean, policy.log_std.exp())
             if continuous
@@ -146,6 +148,35 @@ def test_a_users_strategy_gets_a_forward_pass_and_is_told_of_a_hook_that_is_not_
     assert all(gradient.any() for gradient in quiet.gradients.values())
     with pytest.raises(UserError, match="defines add_rows"):
         maze(IncrementalRLSetting).apply(Dreamer(strategies=[Editing()], **SMALL))
+
+
+def test_a_subclass_with_its_own_update_is_refused_strategies():
+    class Mine(Dreamer):
+        def update(self, sequences):
+            return Loss("train")
+
+    with pytest.raises(UserError, match="its own fit, update"):
+        maze(IncrementalRLSetting).apply(Mine(strategies=[Quiet()], **SMALL))
+
+
+@pytest.mark.parametrize("name", ["dreamer", "gc_sac"])
+def test_nothing_is_consolidated_during_the_warm_up(name):
+    options = SYSTEMS[name] | {"warmup_steps": 200, "ewc": {"consolidate_every": 150}}
+    method = trained(maze(DiscreteTaskAgnosticRLSetting), f"{name}+ewc", **options)
+    assert method.results.statistics["updates"] and not method.strategies[0].penalty
+
+
+def test_an_extension_takes_other_rates_and_lanes(tmp_path):
+    config, options = Config(output_dir=tmp_path / "first"), {"buffer": "episode_reservoir"}
+    trained(maze(IncrementalRLSetting), "dreamer+l2", config, **SMALL, **options)
+    changes = {"actor_learning_rate": 0.01, "num_envs": 2}
+    extend_run(config.output_dir, "sequoia_like/UMazeDense-v0", tmp_path / "next", **changes)
+    method = load_method(tmp_path / "next")
+    assert [each.optimizer.param_groups[0]["lr"] for each in method.optimisers] == [
+        6e-4,
+        0.01,
+        8e-5,
+    ]
 
 
 def test_a_period_must_hold_a_sequence():

@@ -168,7 +168,7 @@ def test_lucir_keeps_features_and_old_weights_and_a_margin():
 
 
 def test_lucirs_fine_tuning_moves_the_head_alone():
-    spy = watch("lucir", finetune_epochs=2)
+    spy = watch("lucir", epochs=2)
     before, after = spy.updates[2][-1].after, spy.ended[2]
     assert same(weights_of(before.encoder), weights_of(after.encoder))
     assert (before.head.weight != after.head.weight).any(1).all()
@@ -215,7 +215,7 @@ def test_fosters_student_steps_toward_the_weighted_softmax(scored):
             layer.weight.data[~self.old], layer.bias.data[~self.old] = 0, 0
             return layer
 
-    spy, foster = Snapshots(), Zeroed(rows_per_class=4, compression_epochs=1, scored=scored)
+    spy, foster = Snapshots(), Zeroed(rows_per_class=4, epochs=1, scored=scored)
     method = BaselineMethod(strategies=[foster, spy], encoder=with_batch_norm, max_epochs=1, **SGD)
     three_tasks(batch_size=64).apply(method)
     [update], student = spy.updates[1], spy.ended[0]
@@ -253,7 +253,7 @@ def test_it_remembers_and_predicts_only_classes_that_it_has_seen(name):
         ("foster", {"scored": "boosted"}),
         ("der_expand", {"replay": "apart"}),
         ("bic", {"epochs": 2}),
-        ("lucir", {"finetune_epochs": 1}),
+        ("lucir", {"epochs": 1}),
     ],
 )
 def test_it_resumes_exactly(name, own, tmp_path):

@@ -18,7 +18,7 @@ SMALL = {
     "olora": {"rank": 2},
     "inflora": {"rank": 2, "threshold": 0.8},
     "l2p": {"pool_size": 4, "top_k": 2, "length": 2},
-    "dualprompt": {"shared_blocks": [0], "task_blocks": [1], "task_length": 2},
+    "dualprompt": {"shared_blocks": [0], "blocks": [1], "length": 2},
     "coda_prompt": {"pool_size": 6, "blocks": [0, 1], "length": 2},
 }
 
@@ -258,8 +258,8 @@ def test_on_a_gpu_with_graphs(name, gpu):
     ("method", "options", "message"),
     [
         ("l2p", {"l2p": {"top_k": 9}}, "larger than its pool_size"),
-        ("dualprompt", {"dualprompt": {"task_blocks": [2]}}, "blocks 0 to 1, and no 2"),
-        ("dualprompt", {"dualprompt": {"task_blocks": [0]}}, "each block may have one prefix"),
+        ("dualprompt", {"dualprompt": {"blocks": [2]}}, "blocks 0 to 1, and no 2"),
+        ("dualprompt", {"dualprompt": {"blocks": [0]}}, "each block may have one prefix"),
         ("coda_prompt", {"coda_prompt": {"pool_size": 100}}, "must be from 3, .* to 16"),
         ("inflora", {"inflora": {"rank": 17}}, "above the encoder's width"),
         ("lora", {"lora": {"layers": []}}, "must name some projections"),

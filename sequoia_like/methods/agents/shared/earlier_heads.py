@@ -1,14 +1,19 @@
 """What an off-policy agent's earlier heads can give a new task's (Wołczyk et al., 2022)."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sequoia_like.core.absence import AS_CONFIGURED
 from sequoia_like.core.batch import Observations
+from sequoia_like.core.errors import UserError
 from sequoia_like.core.state import Stateful
+from sequoia_like.methods.agents.shared.off_policy import OffPolicy
+from sequoia_like.methods.data.feeds import Portion
 from sequoia_like.methods.data.rows import Rollout
 from sequoia_like.methods.networks.learner import Learner
 
@@ -57,3 +62,48 @@ class BestHead(Stateful):
         for lane in step.ended[0].nonzero()[:, 0].tolist():
             self._ended[self._of_lane[lane]] += 1
             self._totals[self._of_lane[lane]] += self._returns[lane]
+
+
+class FromEarlierHeads(OffPolicy):
+    """With its options unset, it is the plain routine."""
+
+    saved = ("task", "_best_head")
+    when_absent: ClassVar[dict[str, Any]] = {"task": None, "_best_head": AS_CONFIGURED}
+
+    def configure(self) -> None:
+        super().configure()
+        options, setting = self.options, self.setting
+        self.task: int | None = None
+        self._best_head = BestHead([], setting.batch_size)
+        if (options.exploration_steps or math.inf) < options.warmup_steps:
+            raise UserError("exploration_steps includes the warmup_steps, so it cannot be fewer.")
+        if options.exploration == "best_head" and options.n_steps > 1:
+            raise UserError("exploration best_head needs n_steps 1.")
+        has_turns = setting.assumptions.fit_per_task
+        if (options.exploration == "best_head" or options.carry_critics) and not has_turns:
+            raise UserError("exploration best_head and carry_critics need tasks one at a time.")
+
+    def start_task(self, task: int) -> None:
+        heads: Any = self.learner.heads
+        earlier = [each for each in heads.trained.nonzero()[:, 0].tolist() if each != task]
+        is_asked = self.options.exploration == "best_head"
+        self._best_head = BestHead(earlier if is_asked else [], self.setting.batch_size)
+        if self.options.carry_critics and self.task not in (None, task):
+            carry_critics(heads[self.task], heads[task])
+        self.task = task
+
+    @property
+    def _is_exploring(self) -> bool:
+        return self.steps < (self.options.exploration_steps or self.options.warmup_steps)
+
+    def act_otherwise(
+        self, observations: Observations, generator: torch.Generator
+    ) -> Tensor | None:
+        if self._best_head.heads and self._is_exploring:
+            return self._best_head.act(self.learner, observations, generator)
+        return None
+
+    def store(self, portion: Portion) -> int:
+        if self._best_head.heads and self._is_exploring and portion.rollout is not None:
+            self._best_head.note(portion.rollout)
+        return super().store(portion)

@@ -53,5 +53,8 @@ class QHead(OutputHead):
         return torch.where(is_random, policy.sample_uniformly(generator), policy.mode())
 
     def diagnose(self, forward_pass: ForwardPass, actions: Actions | None) -> dict[str, Tensor]:
+        return {"q": self.q_of(forward_pass, actions)}
+
+    def q_of(self, forward_pass: ForwardPass, actions: Actions | None) -> Tensor:
         assert actions is not None
-        return {"q": of_actions(categorical_of(forward_pass).logits, actions.y_pred)}
+        return of_actions(categorical_of(forward_pass).logits, actions.y_pred)

@@ -6,11 +6,10 @@ from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
-from gymnasium.spaces import Dict
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import Count
-from sequoia_like.core.spaces import flat_size
+from sequoia_like.core.spaces import flat_size, parts_of
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.agents.shared.target_networks import TargetNetworkModel
 from sequoia_like.methods.data.frames import FrameBuffer
@@ -39,15 +38,13 @@ def _steps_that_fit(bytes_per_step: int) -> int:
 
 def _observation_bytes(setting: SettingView) -> int:
     """As the buffer stores it."""
-    space, packs = setting.observation_space, setting.has_byte_images
-    parts = space.spaces.values() if isinstance(space, Dict) else [space]
+    parts, packs = parts_of(setting.observation_space).values(), setting.has_byte_images
     return sum(flat_size(p) * (1 if packs and len(p.shape or ()) == 3 else 4) for p in parts)
 
 
 def _frame_sides(setting: SettingView) -> tuple[int, ...] | None:
     """None unless it pays to hold each frame once. Small ones are quicker kept in their rows."""
-    space = setting.observation_space
-    parts = space.spaces.values() if isinstance(space, Dict) else [space]
+    parts = parts_of(setting.observation_space).values()
     sides = {shape[1:] for part in parts if len(shape := part.shape or ()) == 3}
     if not setting.has_byte_images or len(sides) != 1:
         return None

@@ -89,10 +89,7 @@ class ClassificationHead(OutputHead):
             logits = logits.new_full((logits.shape[0], self.n_classes), MASKED).index_copy(
                 1, self.classes, logits
             )
-        options = self.hparams
-        if options.active_classes != "all" or (
-            options.test_classes == "seen" and not self.training
-        ):
+        if self.hparams.active_classes != "all":
             logits = logits.masked_fill(~self.seen & self.seen.any(), MASKED)
         return Prediction(logits.argmax(-1), Categorical(logits))
 

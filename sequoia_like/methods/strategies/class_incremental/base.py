@@ -7,7 +7,6 @@ from typing import ClassVar, Literal
 from torch import Tensor, nn
 
 from sequoia_like.core.assumptions import Needs
-from sequoia_like.core.batch import ForwardPass
 from sequoia_like.core.distributions import Categorical, categorical_of
 from sequoia_like.core.errors import NotApplicable, UserError
 from sequoia_like.core.loss import Loss
@@ -74,9 +73,6 @@ class TaughtStrategy(ClassIncrementalStrategy):
     def on_parameters_changed(self, renamed: Mapping[str, str]) -> None:
         self.teacher.follow(renamed)
 
-    def teachers_pass(self, forward_pass: ForwardPass) -> ForwardPass:
-        return self.teacher.run(lambda: self.learner(forward_pass.observations))
-
 
 class DistillingStrategy(TaughtStrategy):
     """Loss: (1 − λ)·CE + λ·KD, where λ is the old classes' share of those seen."""
@@ -91,7 +87,7 @@ class DistillingStrategy(TaughtStrategy):
         own = self.learner.get_loss(now, rows)
         if not self.nb_old:
             return own
-        student, teacher = categorical_of(now), categorical_of(self.teachers_pass(now))
+        student, teacher = categorical_of(now), categorical_of(self.teacher(now.observations))
         distillation = distillation_loss(student, teacher, self.old, self.hparams.temperature)
         share = self.nb_old / (self.nb_old + self.nb_new)
         terms = {"classification": (1 - share) * own.loss, "distillation": share * distillation}

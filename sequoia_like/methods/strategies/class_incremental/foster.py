@@ -42,7 +42,7 @@ class FOSTER(ExpandingStrategy):
         # The beta of the class weights in compression.
         compression_beta: ShareBelowOne = tunable(0.97, low=0.9, high=0.99)
         # The number of epochs of compression. Unset: as many as a task has.
-        compression_epochs: Count | None = None
+        epochs: Count | None = None
         # The distillation temperature, in both stages.
         temperature: Positive = 2.0
         # Compression needs a task's samples at its end, so they become exemplars only then.
@@ -127,7 +127,7 @@ class FOSTER(ExpandingStrategy):
             student = [*self.parts.student.parameters(), *self.parts.student_head.parameters()]
             yield Phase(
                 self.with_exemplars(sample),
-                epochs=self.hparams.compression_epochs,
+                epochs=self.hparams.epochs,
                 parameters=[p for p in student if p.requires_grad],
                 loss=self._compression_loss,
                 optimizer={"weight_decay": 0},

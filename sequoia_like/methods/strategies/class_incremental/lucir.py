@@ -37,15 +37,15 @@ class LUCIR(TaughtStrategy):
         # The number of new classes that the margin is taken to, K.
         negatives: Count = 2
         # After each task but the first, train the head alone on the exemplars for so many epochs.
-        finetune_epochs: Index = 0
+        epochs: Index = 0
         # The constant learning rate of those epochs.
-        finetune_learning_rate: Positive = 0.01
+        learning_rate: Positive = 0.01
 
     saved = ("fixed",)
 
     def unused_options(self, setting: SettingView) -> dict[str, str]:
-        idle = () if self.hparams.finetune_epochs else ("finetune_learning_rate",)
-        return super().unused_options(setting) | dict.fromkeys(idle, "without finetune_epochs")
+        idle = () if self.hparams.epochs else ("learning_rate",)
+        return super().unused_options(setting) | dict.fromkeys(idle, "without epochs")
 
     def configure(self, setting: SettingView) -> None:
         super().configure(setting)
@@ -76,7 +76,9 @@ class LUCIR(TaughtStrategy):
         own, features = self.learner.get_loss(now, rows), now.representations
         if not self.nb_old:
             return own
-        drift = 1 - F.cosine_similarity(features, self.teachers_pass(now).representations).mean()
+        drift = (
+            1 - F.cosine_similarity(features, self.teacher(now.observations).representations).mean()
+        )
         terms = {
             "classification": own.loss,
             "features": self.hparams.coefficient * math.sqrt(self.nb_old / self.nb_new) * drift,
@@ -97,10 +99,10 @@ class LUCIR(TaughtStrategy):
     def on_task_end(self, sample: Rows | None) -> Iterator[Phase]:
         self.remember(sample)
         if self.nb_old:
-            rate = self.hparams.finetune_learning_rate
+            rate = self.hparams.learning_rate
             yield Phase(
                 self.buffer.rows,
-                epochs=self.hparams.finetune_epochs,
+                epochs=self.hparams.epochs,
                 parameters=[p for p in self.head.parameters() if p.requires_grad],
                 optimizer={"learning_rate": rate, "lr_schedule": "constant", "warmup_epochs": 0},
             )

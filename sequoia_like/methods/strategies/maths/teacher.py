@@ -6,6 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from sequoia_like.core.batch import ForwardPass, Observations
 from sequoia_like.core.state import Stateful
 from sequoia_like.methods.networks.learner import Learner
 from sequoia_like.methods.networks.modes import evaluating
@@ -49,3 +50,6 @@ class Teacher(Stateful):
         """Within `function` the learner has the frozen weights, and is in evaluation mode."""
         with evaluating(self._learner), torch.no_grad():
             return with_weights(self._learner, self._weights, function)
+
+    def __call__(self, observations: Observations) -> ForwardPass:
+        return self.run(lambda: self._learner(observations))

@@ -28,11 +28,11 @@ class DualPrefixes(nn.Module):
     def __init__(self, options: "DualPrompt.HParams", encoder: Transformer, generator: Generator):
         super().__init__()
         self.blocks, self.key_size = (
-            (*options.shared_blocks, *options.task_blocks),
+            (*options.shared_blocks, *options.blocks),
             encoder.query_size,
         )
         shared = (len(options.shared_blocks), 2, options.shared_length, encoder.width)
-        own = (len(options.task_blocks), 2, options.task_length, encoder.width)
+        own = (len(options.blocks), 2, options.length, encoder.width)
         self.shared = nn.Parameter(uniform(shared, 1, generator))
         self.of_task = nn.ParameterList([uniform(own, 1, generator)])
         self.keys = nn.ParameterList([uniform((self.key_size,), 1, generator)])
@@ -60,11 +60,11 @@ class DualPrompt(Strategy, name="dualprompt"):
         # The blocks, from 0, that have the shared prefix (G-prompt).
         shared_blocks: tuple[Index, ...] = (0, 1)
         # The blocks that have each task's own prefix (E-prompt).
-        task_blocks: tuple[Index, ...] = (2, 3, 4)
+        blocks: tuple[Index, ...] = (2, 3, 4)
         # The number of keys, and of values, in a shared prefix.
         shared_length: Count = 5
         # The number of keys, and of values, in a task's prefix.
-        task_length: Count = 5
+        length: Count = 5
         # The weight of the loss that pulls a task's key toward its queries, lambda.
         coefficient: NonNegative = tunable(0.1, low=0.05, high=1)
 
@@ -74,9 +74,9 @@ class DualPrompt(Strategy, name="dualprompt"):
     saved = ("has_begun",)
 
     def configure(self, setting: SettingView) -> None:
-        blocks = (*self.hparams.shared_blocks, *self.hparams.task_blocks)
-        if not self.hparams.task_blocks or len(set(blocks)) < len(blocks):
-            raise UserError(f"{self.name} needs task_blocks, and each block may have one prefix.")
+        blocks = (*self.hparams.shared_blocks, *self.hparams.blocks)
+        if not self.hparams.blocks or len(set(blocks)) < len(blocks):
+            raise UserError(f"{self.name} needs blocks, and each block may have one prefix.")
         encoder, self.has_begun = self.open_transformer(), False
         self.prefixes = encoder.add_prompts(DualPrefixes(self.hparams, encoder, self.generator))
 

@@ -51,7 +51,7 @@ class EWC(ConsolidatingStrategy):
         if self.hparams.coefficient is None:
             self.hparams.coefficient = DEFAULT_COEFFICIENTS[setting.assumptions.kind]
         estimates = self.learner.fisher_estimates
-        if "fisher" not in self.given:
+        if self.hparams.fisher == "exact" and "fisher" not in self.given.keys() - self.optional:
             self.hparams.fisher = estimates[0]
         if self.hparams.fisher not in estimates:
             raise UserError(f"With this learner, {self.name}.fisher is {' or '.join(estimates)}.")

@@ -78,7 +78,7 @@ class DGR(Strategy):
         # With a head for each task, this decides which one labels a sample and learns it.
         tasks = ended[torch.randint(len(ended), (count,), generator=self.generator)]
         generated = Observations(self.vae.sample(count, self.generator), tasks).to(device)
-        then = categorical_of(self.teacher.run(lambda: self.learner(generated)))
+        then = categorical_of(self.teacher(generated))
         labels = then.among(to_device(self.setting.classes_by_task()[ended].any(0), device)).mode()
         return [AddedRows(self.name, Rows(generated, Rewards(labels)), self.replayed_share)]
 

@@ -53,7 +53,8 @@ class GEM(BufferStrategy):
         # The minimum weight of each old task's gradient in a projection (the memory strength).
         # Larger values favour the old tasks.
         margin: NonNegative = tunable(0.5, low=0, high=1)
-        # How each task's samples are chosen: reservoir, balanced or herding. Unset: reservoir.
+        # How each task's samples are chosen: reservoir, balanced or herding. Unset:
+        # reservoir, or balanced with rows_per_class.
         buffer: Selection | None = None
 
         when_absent = {"buffer": None, "rows_per_class": None}

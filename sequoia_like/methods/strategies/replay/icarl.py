@@ -82,7 +82,7 @@ class ICaRL(ExemplarStrategy, name="icarl"):
         rows, forward_pass = self.with_replayed(step)
         now, then = categorical_of(forward_pass), None
         if self.teacher:
-            then = categorical_of(self.teacher.run(lambda: self.learner(forward_pass.observations)))
+            then = categorical_of(self.teacher(forward_pass.observations))
         if self.hparams.loss == "binary":
             return Loss(self.name, self._binary_loss(rows, now, then))
         logits = now.among(self.taught | self.current).logits

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from sequoia_like.core.errors import UserError, warn
+from sequoia_like.settings.sl.sample_format import GREY
 
 # What Pillow raises for a file that is missing, cut short or no image.
 DECODING_ERRORS = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
@@ -146,8 +147,7 @@ class ImageFormat:
     def _resized_deep(self, values: np.ndarray) -> np.ndarray:
         channels = np.atleast_3d(values).astype(np.float32).transpose(2, 0, 1)
         if self.is_grey and len(channels) == 3:
-            # Pillow's own weights.
-            channels = np.tensordot(np.array([[0.299, 0.587, 0.114]], np.float32), channels, 1)
+            channels = np.tensordot(np.array([GREY], np.float32), channels, 1)
         resized = np.stack([self._resized(Image.fromarray(channel)) for channel in channels])
         shape = (1 if self.is_grey else 3, self.height, self.width)
         return np.broadcast_to(resized.round().astype(np.uint16), shape)

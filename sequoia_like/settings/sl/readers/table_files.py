@@ -47,10 +47,10 @@ def reading(path: object) -> Iterator[None]:
         raise UserError(f"Cannot read {path}, which may be cut short: {error}") from error
 
 
-def require_columns(path: Path, names: Collection[str], wanted: Iterable[str]) -> None:
+def require_columns(path: Path, names: Collection[str], wanted: Iterable[str | None]) -> None:
     for name in wanted:
         if name not in names:
-            raise UserError(f"{path} has no column {name!r}. {suggest(name, names)}")
+            raise _no_target(path, name, list(names))
 
 
 def read_cells(path: Path, setting: SLOptions) -> Cells:
@@ -72,8 +72,7 @@ def read_cells(path: Path, setting: SLOptions) -> Cells:
                 lines = io.StringIO(text, newline=None)
                 number, names, delimiter = find_header(path, lines, [target], fewest_cells=2)
                 columns, numbers = parse_rows(path, lines.read(), number, names, delimiter)
-    if target not in names:
-        raise _no_target(path, target, names)
+    require_columns(path, names, [target])
     cells = cells_of(path, names, columns, numbers, delimiter, setting.text_column is not None)
     if not len(cells.row_numbers):
         raise UserError(f"{path} has no rows below its header.")

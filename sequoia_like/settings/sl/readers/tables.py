@@ -123,9 +123,8 @@ def load_tables(
         *([setting.text_column] if setting.text_column else []),
         *setting.ignore_columns,
     ]
+    require_columns(path, columns.names, (*roles, *setting.categorical_columns))
     for name in (*roles, *setting.categorical_columns):
-        if name not in columns.names:
-            raise UserError(f"{path} has no column {name!r}. {suggest(name, columns.names)}")
         if roles.count(name) > 1 or (
             name in setting.ignore_columns and name in setting.categorical_columns
         ):

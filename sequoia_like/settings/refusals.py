@@ -1,14 +1,34 @@
-"""Refusing, before training, a headline that the run could not have."""
+"""Refusing, before training, a run's options that do not suit its setting or its method."""
 
 from sequoia_like.core.config import Config
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import NoEffect, UserError
 from sequoia_like.core.headlines import OF_ALL_TASKS, OF_CURVES
 from sequoia_like.core.method import Method
 from sequoia_like.core.view import SettingView
 from sequoia_like.settings.actions import has_top5
 from sequoia_like.settings.definition import Definition
+from sequoia_like.settings.source import TaskSource
 
 _ACROSS_TASKS = ("forgetting", "backward_transfer", "forward_transfer", "min_accuracy")
+
+
+def check_config(setting: Definition, source: TaskSource, method: Method, config: Config) -> None:
+    is_rl = setting.assumptions.kind == "rl"
+    if config.eval_batch_size is not None and is_rl:
+        raise NoEffect("eval_batch_size", "in RL, where an evaluation plays episodes")
+    if config.save_predictions and is_rl:
+        raise NoEffect("save_predictions", "in RL, which has no test samples")
+    for option in ("checkpoint_every", "checkpoint_minutes"):
+        if getattr(config, option) is not None and not method.can_resume:
+            raise NoEffect(option, f"on {method.name}, which has no state_dict")
+        if getattr(config, option) is not None and not method.resumes_within_fit:
+            raise NoEffect(option, f"on {method.name}, which saves between tasks")
+    if config.keep_checkpoints == "tasks" and not method.can_resume:
+        raise NoEffect("keep_checkpoints", f"on {method.name}, which has no state_dict")
+    if config.keep_checkpoints == "tasks" and setting.assumptions.stream == "mixed":
+        raise NoEffect("keep_checkpoints", f"in {setting.name}, which mixes all tasks")
+    if config.reference_runs and (source.score_bounds is None or None in source.visits):
+        raise UserError("reference_runs needs an RL setting with score_bounds, and tasks in turn.")
 
 
 def check_headline(setting: Definition, view: SettingView, method: Method, config: Config) -> None:
