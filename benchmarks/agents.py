@@ -67,10 +67,10 @@ TABLES = {
     ),
     "steady": Table(
         ["Method", "Steps", "Return: median (seeds)"],
-        [("CartPole-v1", "dqn", 50_000, "")],
+        [("CartPole-v1", "dqn", 100_000, "")],
         single_flags,
         lambda case, directories: single_row(case, directories)[1:4],
-        seeds=range(100, 110),
+        seeds=range(10),
     ),
     "conflict": Table(
         ["Preset", "Method", "Objective", "Forgetting", "Worst task, just trained"],

@@ -34,8 +34,9 @@ METHODS = ("pqn", "pqn+ewc", "pqn+packnet", "pqn+clone")
 KERNELS = {f"aten::{name}" for name in ("convolution", "convolution_backward", "addmm", "mm")}
 ROBOTS = (
     "--preset cw_quick --dataset metaworld/handle-press-side metaworld/faucet-close "
-    "--train_steps_per_task 50000 --updates_per_step 0.5 --temperature 0.1 "
-    "--exploration_steps 2000 --test_episodes_per_task 50 --eval_every none --evaluate_tasks begun"
+    "--train_steps_per_task 40000 --updates_per_step 0.5 --temperature 0.1 --lr_schedule linear "
+    "--max_grad_norm 0.1 --exploration_steps 2000 --test_episodes_per_task 50 --eval_every none "
+    "--evaluate_tasks begun"
 )
 
 

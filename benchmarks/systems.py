@@ -25,8 +25,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 HELD_OUT = Config(seed=2000, progress=False)
 TWO_TASKS = (
     "--preset dreamer_pendulum --setting discrete_task_agnostic_rl --nb_tasks 2 "
-    "--dataset pendulums:forward pendulums:reversed_torque "
-    "--train_steps_per_task 8000 --buffer_size 4000 --lr_schedule constant --buffer"
+    "--dataset corridors:usual corridors:mirrored --score_bounds none --pcont true "
+    "--normalize_observations false --train_steps_per_task 3200 --warmup_steps 400 "
+    "--entropy_loss_coef 0.1 --buffer_size 1000 --lr_schedule constant --buffer"
 )
 HIRO = [
     ("`hiro`", "--preset hiro_maze"),
