@@ -34,9 +34,9 @@ METHODS = ("pqn", "pqn+ewc", "pqn+packnet", "pqn+clone")
 KERNELS = {f"aten::{name}" for name in ("convolution", "convolution_backward", "addmm", "mm")}
 ROBOTS = (
     "--preset cw_quick --dataset metaworld/handle-press-side metaworld/faucet-close "
-    "--train_steps_per_task 40000 --updates_per_step 0.5 --temperature 0.1 --lr_schedule linear "
+    "--train_steps_per_task 36000 --updates_per_step 0.5 --temperature 0.1 --lr_schedule linear "
     "--max_grad_norm 0.1 --exploration_steps 2000 --test_episodes_per_task 50 --eval_every none "
-    "--evaluate_tasks begun"
+    "--evaluate_tasks begun --gamma 0.95 --tau 0.02"
 )
 
 
@@ -67,7 +67,8 @@ def sequence(folder: Path, seeds: int) -> None:
 def robots(folder: Path, seeds: int) -> None:
     rows = []
     for method in ("sac", "sac+clone"):
-        runs = [run(f"{ROBOTS} --method {method}", seed, folder) for seed in range(seeds)]
+        # Seed 0 was seen while the options were chosen.
+        runs = [run(f"{ROBOTS} --method {method}", 1 + seed, folder) for seed in range(seeds)]
         matrices = 100 * np.array([each.transfer_matrix for each in runs])
         cells = (matrices[:, 0, 0], matrices[:, 1, 0], matrices[:, 1, 1])
         rows.append([f"`{method}`", *map(figure, cells)])
