@@ -176,3 +176,17 @@ def test_from_a_sweep_to_a_table_that_states_its_protocol(tmp_path):
     assert "trial 0" not in report.to_paper_table()
     appendix = report.to_appendix()
     assert "dataset = data.npz" in appendix and r"er.buffer\_size = 200" in appendix
+
+
+def test_curves_on_other_schedules_have_no_best(tmp_path):
+    for every, score in ((1, 1.0), (2, 0.5)):
+        curve = [CurvePoint(1, 0, [score, 0])]
+        store(tmp_path, *seeds(f"m{every}", [0.8, 0.9], curve=curve, config={"eval_every": every}))
+    table = "".join(rows(tmp_path, metrics=["anytime"]))
+    assert "50.0" in table and "textbf" not in table
+
+
+def test_a_local_encoders_folder_stays_out_of_the_paper(tmp_path):
+    store(tmp_path, *seeds("a", [0.8, 0.9], config={"encoder": "hf//home/author/models/tiny"}))
+    table = Report.load(tmp_path).to_paper_table()
+    assert "hf/tiny" in table and "author" not in table

@@ -13,7 +13,7 @@ from sequoia_like import Config, Method, Results, UserError, extend_run, load_me
 from sequoia_like.core.state import checksum
 from sequoia_like.experiments import Report, make_experiment, resume
 from sequoia_like.main import main
-from sequoia_like.methods import catalogue
+from sequoia_like.methods import BaselineMethod, catalogue
 from tests.support.data import blobs, images, tiny
 from tests.support.own_files import run, write_flowers, write_pictures
 from tests.support.pairs import checkpoints, refusal, tiny_run, write_images
@@ -285,3 +285,39 @@ def test_an_agents_python_objects_serve_its_earlier_tasks_too():
     assert np.isfinite(extend_run("first", "CartPole-v1", "next", wrappers=wrappers).objective)
     assert load_model("next", wrappers=wrappers).act(np.zeros(4), task=1) in (0, 1)
     assert load_model("next", wrappers=wrappers, after_task=0).act(np.zeros(6)) in (0, 1, 2)
+
+
+def test_a_curves_metrics_are_undefined_if_an_earlier_task_is_not_scored():
+    options = {"target": "kind", "nb_tasks": 1, "eval_every": 2}
+    assert run("first", write_flowers(Path("a"), [0, 1]), "baseline", **options).a_auc is not None
+    shutil.rmtree("a")
+    with pytest.warns(match="not scored"):
+        extend_run("first", write_flowers(Path("b"), [2, 3]), "next")
+    assert Results.load("next").a_auc is None
+
+
+def test_test_samples_of_earlier_classes_do_not_hide_a_task_from_the_next_extension():
+    x, y, x_test, y_test = data = images(side=3, classes=6, test=30)
+    run("first", write_classes("a.npz", data, [0, 1]), "ncm", nb_tasks=1)
+    own, so_far = np.isin(y, [2, 3]), y_test < 4
+    np.savez("b.npz", x_train=x[own], y_train=y[own], x_test=x_test[so_far], y_test=y_test[so_far])
+    extend_run("first", "b.npz", "next")
+    assert np.isfinite(extend_run("next", write_classes("c.npz", data, [4, 5]), "third").objective)
+
+
+def test_hiros_worker_takes_a_new_rate_and_a_learned_temperature_cannot_be_set():
+    options = tiny_run("hiro", "incremental_rl") | {"manager_entropy": True}
+    environment = make_experiment(**options, output_dir="first").run().config["dataset"]
+    with pytest.raises(UserError, match="temperature"):
+        extend_run("first", environment, "refused", temperature=0.123)
+    extend_run("first", environment, "next", learning_rate=0.0123)
+    optimiser = load_method("next").worker.updater.optimisation.optimizer
+    assert optimiser.param_groups[0]["lr"] == 0.0123
+
+
+def test_a_model_that_was_saved_later_is_not_kept_as_an_earlier_tasks(monkeypatch):
+    monkeypatch.setattr(BaselineMethod, "resumes_within_fit", False)
+    config = Config(output_dir="run", keep_checkpoints="tasks")
+    tiny("discrete_task_agnostic_sl", nb_tasks=2).apply(BaselineMethod(), config)
+    with pytest.raises(UserError, match=r"no model from after task 0. It has those of \[1\]"):
+        load_model("run", after_task=0)
