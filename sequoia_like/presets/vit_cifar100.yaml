@@ -35,6 +35,7 @@ methods:
     weight_decay: 0.0005
     lr_schedule: step
     lr_milestones: [18]
+  simplecil: {augment: []}
   aper: {batch_size: 48}
   ranpac:
     batch_size: 48

@@ -38,7 +38,7 @@ def beyond_checking(name, setting):
     checks = set() if WITH_PARAMETERS & {*parts} else {"parameters"}
     if name == "random":
         checks |= {"resume", "load", "batch"}
-    if name == "dreamer" and setting not in CONTINUOUS_SETTINGS:
+    if parts[0] == "dreamer" and setting not in CONTINUOUS_SETTINGS:
         # So young a policy has one favourite of CartPole's two actions.
         checks |= {"load", "batch"}
     if name.startswith("sb3.") and not assumptions.fit_per_task:
