@@ -16,7 +16,6 @@ PAGE = Path(__file__).parents[1] / "docs/evidence/benchmarks.md"
 SINGLE = [
     ("CartPole-v1", "ppo", 100_000, "500 in 100,000"),
     ("CartPole-v1", "trpo", 100_000, "500 in 100,000"),
-    ("CartPole-v1", "dqn", 100_000, "500 in 50,000"),
     ("CartPole-v1", "a3c", 300_000, "500 in 500,000 (A2C)"),
     ("CartPole-v1", "a3c --mode asynchronous", 300_000, "-"),
     ("CartPole-v1", "acer", 300_000, "-"),
@@ -70,7 +69,7 @@ TABLES = {
         [("CartPole-v1", "dqn", 100_000, "")],
         single_flags,
         lambda case, directories: single_row(case, directories)[1:4],
-        seeds=range(10),
+        seeds=range(100, 110),
     ),
     "conflict": Table(
         ["Preset", "Method", "Objective", "Forgetting", "Worst task, just trained"],

@@ -37,7 +37,14 @@ AGENTS = {
     "ppo": {"method": "ppo", "num_envs": 8},
     "minatar_ppo": {"method": "ppo", "num_envs": 8, "epochs": 4, **_MINATAR},
     "minatar_dqn": {"method": "dqn", "num_envs": 8, "minibatch_size": 32, **_MINATAR}
-    | {"n_steps": 1, "gamma": 0.99, "huber_delta": 1, "warmup_steps": 1000, "buffer_size": 100_000},
+    | {
+        "n_steps": 1,
+        "gamma": 0.99,
+        "huber_delta": 1,
+        "final_epsilon": 0.1,
+        "warmup_steps": 1000,
+        "buffer_size": 100_000,
+    },
     "sac": {"method": "sac", **_OFF_POLICY},
     "td3": {"method": "td3", **_OFF_POLICY},
 }

@@ -19,7 +19,7 @@ from sequoia_like.methods.agents.shared.q_values import QHead
 from sequoia_like.methods.baseline.method import BaselineMethod
 from sequoia_like.settings import ContinualRLSetting
 
-_DEFAULTS_OF_0_1_0 = {"gamma": 0.99, "n_steps": 3, "final_epsilon": 0.05}
+_DEFAULTS_OF_0_1_0 = {"gamma": 0.99, "n_steps": 3, "final_epsilon": 0.05, "huber_delta": 10.0}
 
 
 class DQNHead(QHead, OffPolicyHead):
@@ -41,10 +41,10 @@ class DQNHead(QHead, OffPolicyHead):
         target_update_every: Count = 100
         # The TD error beyond which the Huber loss is linear. If it is small, rare terminal
         # transitions count for too little.
-        huber_delta: Positive | None = 10.0
+        huber_delta: Positive | None = 100.0
         # The final epsilon of epsilon-greedy exploration. The probability of a random action falls
         # from 1 to this value.
-        final_epsilon: Fraction = 0.1
+        final_epsilon: Fraction = 0.2
         # The fraction of training over which epsilon falls. This starts again at each known task
         # boundary.
         exploration_share: Share = tunable(0.2, low=0.05, high=0.5)

@@ -60,7 +60,7 @@ def test_a_script_resumes_a_run_that_has_the_former_default(size, tmp_path):
 
 
 def test_dqn_resumes_with_the_defaults_that_it_began_with(tmp_path):
-    setting, old = film(), {"gamma": 0.99, "n_steps": 3, "final_epsilon": 0.05}
+    setting, old = film(), {"gamma": 0.99, "n_steps": 3, "final_epsilon": 0.05, "huber_delta": 10}
     setting.apply(make_method("dqn", hidden=[4], **old), Config(output_dir=tmp_path))
     again = Config(output_dir=tmp_path, resume=True)
     assert old.items() <= setting.apply(make_method("dqn", hidden=[4]), again).config.items()
