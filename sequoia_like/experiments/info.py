@@ -153,7 +153,7 @@ def _about_setting(setting: type[Setting]) -> list[Any]:
 
 
 def _introduction(name: str, cls: type) -> str:
-    papers = _papers(name) if cls.__module__.startswith("sequoia_like.") else []
+    papers = papers_of(name) if cls.__module__.startswith("sequoia_like.") else []
     return "\n".join([f"{name}: {summary_of(cls)}", *(f"  Cite: {paper}" for paper in papers)])
 
 

@@ -13,7 +13,7 @@ from sequoia_like.core.results.results import FILE_NAME as RESULTS
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.results.tables import format_score
 from sequoia_like.core.terminal import render, table
-from sequoia_like.runs.directory import CELL, MANIFEST, is_finished, read_record
+from sequoia_like.runs.directory import CELL, MANIFEST, has_begun, is_finished, read_record
 from sequoia_like.runs.heartbeat import STATUS, is_alive
 
 # Before this share of a run, its start-up would pass for its pace.
@@ -52,8 +52,7 @@ def _finished(folder: Path) -> RunStatus:
 def _unfinished(folder: Path) -> RunStatus:
     failure = read_record(folder / CELL, formats.CELL).get("failure") or ""
     if not (beat := read_record(folder / STATUS, formats.STATUS)):
-        has_begun = (folder / MANIFEST).exists()
-        state = "failed" if failure else "interrupted" if has_begun else "waiting"
+        state = "failed" if failure else "interrupted" if has_begun(folder) else "waiting"
         return RunStatus(folder, state, failure)
     # A study keeps the failure of an earlier attempt until the next one ends.
     is_running, reason = is_alive(beat), beat["reason"] or failure

@@ -42,7 +42,7 @@ class Checkpoints:
     def __init__(self, directory: Path) -> None:
         self._folder, self._parts = directory / CHECKPOINTS, directory / PARTS
         # For the checkpoints whose parts are known, so that none is read again at each save.
-        self._parts_of: dict[Path, list[str]] = {}
+        self._known_parts: dict[Path, list[str]] = {}
 
     def _paths(self) -> list[Path]:
         """Oldest first."""
@@ -61,7 +61,7 @@ class Checkpoints:
         for name in (*map(_AFTER_TASK.format, after_tasks), f"{number:06}.pt"):
             with atomic_write(self._folder / name) as file:
                 torch.save(formats.CHECKPOINT.stamped(state), file)
-            self._parts_of[self._folder / name] = names
+            self._known_parts[self._folder / name] = names
         for path in older[: 1 - _KEPT]:
             path.unlink()
         self._remove_unused_parts()
@@ -77,9 +77,11 @@ class Checkpoints:
     def _remove_unused_parts(self) -> None:
         if not self._parts.exists():
             return
-        known, paths = self._parts_of, self._folder.glob("*.pt")
-        self._parts_of = {path: known[path] if path in known else _parts_of(path) for path in paths}
-        used = {name for names in self._parts_of.values() for name in names}
+        known, paths = self._known_parts, self._folder.glob("*.pt")
+        self._known_parts = {
+            path: known[path] if path in known else _parts_of(path) for path in paths
+        }
+        used = {name for names in self._known_parts.values() for name in names}
         for part in self._parts.glob("*.pt"):
             if part.stem not in used:
                 part.unlink()

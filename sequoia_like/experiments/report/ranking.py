@@ -76,9 +76,9 @@ class Ranking:
         ]
 
         def differences(metric: str, to: Contender, is_best: bool) -> dict[Contender, Difference]:
-            having = {each: own[metric] for each, own in by_seed.items() if metric in own}
             if not self.is_comparable(metric):
                 return {}
+            having = {each: own[metric] for each, own in by_seed.items() if metric in own}
             return differences_to(to, having, self.statistic, is_best)
 
         # To the reference, by metric.
@@ -176,9 +176,10 @@ class Ranking:
 
     def is_comparable(self, metric: str) -> bool:
         """Whether the rows that have this metric have measured it alike."""
+        if metric not in OF_CURVES:
+            return True
         rows = (row for row in self.rows if metric in row.by_seed)
-        runs = [run.results for row in rows for run in row.contender.runs]
-        return metric not in OF_CURVES or has_one_schedule(runs)
+        return has_one_schedule([run.results for row in rows for run in row.contender.runs])
 
     def is_share(self, metric: str) -> bool:
         is_accuracy = self.example.objective_name in ("accuracy", "success")

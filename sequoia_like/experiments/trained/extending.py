@@ -8,7 +8,7 @@ import numpy as np
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.method import Method
-from sequoia_like.core.plain import holds_object
+from sequoia_like.core.plain import holds_object, options_with_objects
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.results.tables import format_score
 from sequoia_like.core.terminal import render, table
@@ -78,9 +78,7 @@ def _experiment(
     }
     choices = Choices(names | given, inherited=inherited)
     needed = choices.owned_by("setting", "run") | ({} if method else choices.method_options())
-    if objects := [
-        k for k, v in needed.items() if k not in choices.user_options and holds_object(v)
-    ]:
+    if objects := [k for k in options_with_objects(needed) if k not in choices.user_options]:
         raise UserError(
             f"The run was given Python objects as {', '.join(objects)}. Give them again."
         )

@@ -66,8 +66,7 @@ class ReplayStrategy(BufferStrategy):
         replay_batch_size: Count | None = None
         # What the replay buffer retains: reservoir holds a uniform sample of the stream (reservoir
         # sampling), balanced holds equally many of each class, and herding holds those whose mean
-        # feature is nearest to their class's. Unset:
-        # reservoir, or balanced with rows_per_class.
+        # feature is nearest to their class's. Unset: reservoir, or balanced with rows_per_class.
         buffer: Selection | None = None
         # When samples enter the replay buffer: as they arrive (stream), or when their task ends
         # (task_end). Herding and pooled replay imply task_end.
