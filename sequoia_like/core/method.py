@@ -7,8 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from sequoia_like.core.common_names import own_names, with_own_names
 from sequoia_like.core.errors import NotApplicable
 from sequoia_like.core.named import Configurable
+from sequoia_like.core.user_code import is_built_in
 
 if TYPE_CHECKING:
     from gymnasium.spaces import Space
@@ -48,6 +50,10 @@ class Method(Configurable, ABC):
         super().__init_subclass__(**kwargs)
         if target_setting is not None:
             cls.target_setting = target_setting
+
+    def __init__(self, hparams: Any = None, **options: Any) -> None:
+        names = own_names(self.option_groups(None, options))
+        super().__init__(hparams, **with_own_names(options, names))
 
     def configure(self, setting: SettingView) -> None:
         """Build the model and all other state from scratch. Called once at the start of a run."""
@@ -106,8 +112,7 @@ class Method(Configurable, ABC):
         return False
 
     def _has_built_in(self, *functions: str) -> bool:
-        modules = (getattr(getattr(self, name), "__module__", "") for name in functions)
-        return all(module.startswith("sequoia_like.") for module in modules)
+        return all(is_built_in(getattr(self, name)) for name in functions)
 
     def processes(self) -> int:
         """How many processes its options ask to share a batch. It is asked before `configure`."""

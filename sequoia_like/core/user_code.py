@@ -14,6 +14,11 @@ from sequoia_like.core.switches import lasting_switches
 T = TypeVar("T")
 
 
+def is_built_in(code: object) -> bool:
+    """Whether a class, an instance of it, or a function comes from this package."""
+    return str(getattr(code, "__module__", "")).startswith("sequoia_like.")
+
+
 def look_up(option: str, value: Any, built_in: Mapping[str, Any]) -> Any:
     """Resolve a built-in name or `module:attribute`; any other object stands for itself."""
     if not isinstance(value, str):

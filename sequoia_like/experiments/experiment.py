@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from sequoia_like.core.absence import declared_when_absent
+from sequoia_like.core.common_names import with_own_names
 from sequoia_like.core.config import REPORTING, Config
 from sequoia_like.core.errors import NotApplicable, UnknownOption, UserError, suggest
 from sequoia_like.core.headlines import OF_ALL_TASKS
@@ -75,7 +76,14 @@ class Choices:
         if "evaluate_tasks" in self.preset_options and _needs_all_tasks(given):
             self.preset_options["evaluate_tasks"] = "all"
         self.table = option_table(self.setting, self.recipe, given)
+        self.own_names = {o.common_name: name for name, o in self.table.items() if o.common_name}
+        self.preset_options = with_own_names(self.preset_options, self.own_names)
+        self.user_options = self.as_in_table(from_file) | self.as_in_table(options)
         self.user_options = {self._meant_by(n): value for n, value in self.user_options.items()}
+
+    def as_in_table(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Flat, and under the names of the method's own fields."""
+        return with_own_names(self._flattened(options), self.own_names)
 
     def _meant_by(self, name: str) -> str:
         """A method keeps its option's flag when a later release gives the run one of that name."""
@@ -122,7 +130,8 @@ class Choices:
         }
 
     def unknown_option(self, name: str, prefix: str = "") -> UnknownOption:
-        known = [prefix + option for option in (*self.table, "setting", "method", "preset")]
+        names = (*self.table, *self.own_names, "setting", "method", "preset")
+        known = [prefix + option for option in names]
         unknown = UnknownOption(f"Unknown option {prefix}{name}. {suggest(prefix + name, known)}")
         if self.recipe is None:
             return unknown

@@ -47,11 +47,14 @@ class Parser(ArgumentParser):
             elif any(map(is_sequence, members)):
                 shape["nargs"] = "*"
             text = describe_option(option, defaults.get(name, option.default))
-            group.add_argument(f"--{name}", dest=name, help=text.replace("%", "%%"), **shape)
-            if option.former_name is not None:
-                group.add_argument(
-                    f"--{option.former_name}", dest=name, help=argparse.SUPPRESS, **shape
-                )
+            shown = flag_of(name, option)
+            group.add_argument(shown, dest=name, help=text.replace("%", "%%"), **shape)
+            for other in {f"--{name}", f"--{option.former_name or name}"} - {shown}:
+                group.add_argument(other, dest=name, help=argparse.SUPPRESS, **shape)
+
+
+def flag_of(name: str, option: Option) -> str:
+    return f"--{option.common_name or name}"
 
 
 def shown_value(value: Any) -> str:
@@ -75,6 +78,8 @@ def describe_option(option: Option, default: Any) -> str:
         or get_attribute_docstring(option.declared_in, field.name).help_string
     )
     text = " ".join(text.split())
+    if option.common_name is not None:
+        text += f" It is also called {field.name}, as in a run's files."
     has_default = (
         default is not None and default is not dataclasses.MISSING and shown_value(default)
     )

@@ -11,7 +11,8 @@ from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.errors import UserError, suggest
 from sequoia_like.core.search import declared_space
 from sequoia_like.core.terminal import render, table
-from sequoia_like.experiments.flags import as_flag, describe_option
+from sequoia_like.core.user_code import is_built_in
+from sequoia_like.experiments.flags import as_flag, describe_option, flag_of
 from sequoia_like.experiments.option_table import Option, option_table
 from sequoia_like.experiments.option_topics import by_topic
 from sequoia_like.experiments.presets import Preset, Published, load_preset, preset_names
@@ -126,7 +127,10 @@ def _options_tables(options: dict[str, Option], learner: str = "") -> list[Rende
     return [
         table(
             [topic, "meaning"],
-            [[f"--{name}", describe_option(o, o.default) + _swept(o)] for name, o in own.items()],
+            [
+                [flag_of(name, o), describe_option(o, o.default) + _swept(o)]
+                for name, o in own.items()
+            ],
         )
         for topic, own in by_topic(options, learner).items()
     ]
@@ -153,7 +157,7 @@ def _about_setting(setting: type[Setting]) -> list[Any]:
 
 
 def _introduction(name: str, cls: type) -> str:
-    papers = papers_of(name) if cls.__module__.startswith("sequoia_like.") else []
+    papers = papers_of(name) if is_built_in(cls) else []
     return "\n".join([f"{name}: {summary_of(cls)}", *(f"  Cite: {paper}" for paper in papers)])
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sequoia_like.core.common_names import own_names
 from sequoia_like.core.config import Config
 from sequoia_like.core.method import LEARNER_PREFIX
 from sequoia_like.core.options import default_of, option_types
@@ -32,6 +33,8 @@ class Option:
     default: Any
     # Its flag in release 0.1.0, if that was another.
     former_name: str | None = None
+    # Its name in other methods, which is the one to show.
+    common_name: str | None = None
 
     @property
     def annotation(self) -> Any:
@@ -54,10 +57,13 @@ def option_table(
         taken = {*table, "setting", "method", "preset", "config", "help"}
         kind = None if setting is None else setting.assumptions.kind
         defaults = recipe.learner.option_defaults(kind, given)
-        for group in recipe.learner.option_groups(kind, given):
+        groups = recipe.learner.option_groups(kind, given)
+        for group in groups:
             for option in options_of("learner", group, defaults):
                 name = option.field.name
                 table.setdefault(LEARNER_PREFIX + name if name in taken else name, option)
+        for common, name in own_names(groups).items():
+            table[name] = dataclasses.replace(table[name], common_name=common)
         for owner, strategy in recipe.strategies.items():
             former = next((old for old, new in recipe.former_names.items() if new == owner), None)
             for option in options_of(owner, strategy.HParams, {}):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from sequoia_like.experiments.flags import describe_option
+from sequoia_like.experiments.flags import describe_option, flag_of
 from sequoia_like.experiments.info import applicability, preset_as_yaml
 from sequoia_like.experiments.option_table import Option, option_table, options_of
 from sequoia_like.experiments.option_topics import TOPIC_OF, by_topic
@@ -25,7 +25,10 @@ def _text(words: str) -> str:
 
 
 def _table(options: Mapping[str, Option]) -> str:
-    rows = (f"| `--{n}` | {_text(describe_option(o, o.default))} |" for n, o in options.items())
+    rows = (
+        f"| `{flag_of(name, option)}` | {_text(describe_option(option, option.default))} |"
+        for name, option in options.items()
+    )
     return "\n".join(["| Option | Meaning |", "| --- | --- |", *rows])
 
 

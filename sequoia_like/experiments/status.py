@@ -9,6 +9,7 @@ import numpy as np
 
 from sequoia_like.core import formats
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.phrases import last_line
 from sequoia_like.core.results.results import FILE_NAME as RESULTS
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.results.tables import format_score
@@ -137,7 +138,7 @@ def status_text(directory: Path) -> str:
     ]
     header = ["run", "state", "tasks ended", "progress", "latest score", "time left"]
     reasons = [
-        f"{row[0]}: {run.reason.strip().splitlines()[-1]}"
+        f"{row[0]}: {last_line(run.reason)}"
         for row, run in zip(rows, runs, strict=True)
         if run.reason
     ]

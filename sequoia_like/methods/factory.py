@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sequoia_like.core.absence import respelt
+from sequoia_like.core.common_names import own_names
 from sequoia_like.core.errors import UnknownOption, UserError, suggest
 from sequoia_like.core.method import Method
 from sequoia_like.core.named import former_name
@@ -102,7 +103,9 @@ class Recipe:
             if not owner:
                 groups = part_class.option_groups(None, own[owner])
                 known = [option for group in groups for option in option_types(group)]
-                refuse_unknown(own[owner], [*known, *self.strategies], self.name)
+                refuse_unknown(
+                    own[owner], [*known, *own_names(groups), *self.strategies], self.name
+                )
             extra = {"strategies": list(made.values())} if made and not owner else {}
             made[owner] = part = part_class(**own[owner], **extra)
             part.name = owner or self.name

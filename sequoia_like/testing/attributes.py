@@ -17,6 +17,7 @@ from sequoia_like.core.batch import Batch
 from sequoia_like.core.method import Method
 from sequoia_like.core.named import Configurable
 from sequoia_like.core.state import checksum
+from sequoia_like.core.user_code import is_built_in
 from sequoia_like.methods.driver.method import DrivenMethod
 from sequoia_like.methods.networks.learner import Learner
 
@@ -36,10 +37,6 @@ _PLUMBING: dict[type, set[str]] = {
     LightningModule: {*vars(LightningModule())} - {"training"},
     Learner: {"optimizer", "augmentation", "progress", "_modes", "_idle_in"},
 }
-
-
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == "sequoia_like"
 
 
 def _own_attributes(value: Any) -> dict[str, Any]:
@@ -159,10 +156,3 @@ def _shared_start(paths: list[str]) -> str:
     columns = zip(*(path.replace("[", ".[").split(".") for path in paths), strict=False)
     shared = itertools.takewhile(lambda steps: len({*steps}) == 1, columns)
     return ".".join(steps[0] for steps in shared).replace(".[", "[")
-
-
-def listed(names: Iterable[str], most: int = 5) -> str:
-    *others, last = names = list(names)
-    if len(names) > most:
-        others, last = names[: most - 1], f"{len(names) - most + 1} more"
-    return f"{', '.join(others)} and {last}" if others else last

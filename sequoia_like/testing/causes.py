@@ -2,13 +2,13 @@
 
 import itertools
 
+from sequoia_like.core.phrases import listed
 from sequoia_like.core.state import Stateful, checksum
+from sequoia_like.core.user_code import is_built_in
 from sequoia_like.testing.attributes import (
     Attributes,
     attribute_in,
     differing,
-    is_built_in,
-    listed,
     without_modes,
 )
 from sequoia_like.testing.outcomes import Outcome

@@ -11,13 +11,13 @@ import torch
 
 from sequoia_like.core.errors import NoEffect, SequoiaWarning, UserError
 from sequoia_like.core.method import Method
+from sequoia_like.core.phrases import listed
 from sequoia_like.core.seeding import seeded_globals
 from sequoia_like.methods.factory import find
 from sequoia_like.methods.registry import METHODS, STRATEGIES
 from sequoia_like.methods.strategies.base import Strategy
 from sequoia_like.runs.runtime import torch_threads
 from sequoia_like.settings import SETTINGS, get_setting
-from sequoia_like.testing.attributes import listed
 from sequoia_like.testing.causes import described
 from sequoia_like.testing.movement import Movement
 from sequoia_like.testing.problems import problems, usual_settings

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sequoia_like.testing.attributes import listed
+from sequoia_like.core.phrases import listed
 from sequoia_like.testing.outcomes import Outcome
 from sequoia_like.testing.parameters import History, ParameterWatch
 from sequoia_like.testing.report import PASSED, Verdict, failed, skipped

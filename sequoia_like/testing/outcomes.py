@@ -6,9 +6,10 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from sequoia_like.core.phrases import listed
 from sequoia_like.core.state import checksum
 from sequoia_like.testing.answers import Questions
-from sequoia_like.testing.attributes import Attributes, attributes_of, listed
+from sequoia_like.testing.attributes import Attributes, attributes_of
 from sequoia_like.testing.parameters import parameters_of
 from sequoia_like.testing.watched_run import Trace
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sequoia_like.testing.attributes import listed
+from sequoia_like.core.phrases import listed
 
 CHECKS = ("parameters", "seed", "resume", "load", "evaluation", "batch")
 # It has a verdict only where the first run raised an exception.

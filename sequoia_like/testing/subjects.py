@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from sequoia_like.core.common_names import own_names, with_own_names
 from sequoia_like.core.errors import UnknownOption
 from sequoia_like.core.method import LEARNER_PREFIX, Method
 from sequoia_like.core.plain import holds_object, to_plain
+from sequoia_like.core.user_code import is_built_in
 from sequoia_like.methods.factory import Recipe, find, flattened
 from sequoia_like.methods.registry import METHODS
-from sequoia_like.testing.attributes import is_built_in
 
 # For the built-in options of these names, so that their classes act within a few dozen updates.
 _SMALL: dict[str, Any] = {
@@ -102,13 +103,15 @@ class Subject:
 
     def build(self) -> Method:
         recipe = self.recipe
-        small = _small_options(recipe.learner, recipe.learner.option_groups(None, self.options))
+        groups = recipe.learner.option_groups(None, self.options)
+        small, own = _small_options(recipe.learner, groups), own_names(groups)
+        given = with_own_names(self.options, own)
         for owner, cls in recipe.strategies.items():
             small |= {f"{owner}.{n}": v for n, v in _small_options(cls, [cls.HParams]).items()}
             if cls.needs.transformer:
                 small["encoder"] = _TRANSFORMER
-        options, optional = small | dict(self.options), {*small} - {*self.options} | self.idle
-        for name in small.keys() & self.options.keys():
+        options, optional = small | given, {*small} - {*given} | {own.get(n, n) for n in self.idle}
+        for name in small.keys() & given.keys():
             if isinstance(small[name], dict) and isinstance(options[name], Mapping):
                 options[name] = small[name] | dict(options[name])
         # An object such as a callback must not carry one run's state into the next.

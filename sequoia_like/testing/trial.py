@@ -8,6 +8,7 @@ from typing import Any
 
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import UserError
+from sequoia_like.core.phrases import listed
 from sequoia_like.core.state import checksum
 from sequoia_like.experiments.stored import load_method
 from sequoia_like.runs.directory import METRICS
@@ -15,7 +16,6 @@ from sequoia_like.settings.launch import dry_run
 from sequoia_like.testing.answers import Questions, where_batch_matters
 from sequoia_like.testing.attributes import (
     attributes_of,
-    listed,
 )
 from sequoia_like.testing.causes import (
     described,

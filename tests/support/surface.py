@@ -81,7 +81,8 @@ def _flags():
             owners |= {} if recipe.strategies else {"learner": f"{kind} {method}"}
             for name, option in option_table(setting, recipe, {}).items():
                 if option.owner in owners:
-                    yield _flag(owners[option.owner], name, option)
+                    for each in {name, option.common_name or name}:
+                        yield _flag(owners[option.owner], each, option)
 
 
 def surface():

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sequoia_like.core import phrases
 from sequoia_like.experiments.report.gathering import Contender
 from sequoia_like.experiments.report.paths import without_folders
 
@@ -39,9 +40,7 @@ def unequal_budgets(contenders: Sequence[Contender]) -> dict[str, dict[str, Any]
 
 
 def listed(rows: Sequence[str], most: int = _MOST_NAMED) -> str:
-    if len(rows) > most:
-        return f"{len(rows)} rows"
-    return " and ".join(filter(None, (", ".join(rows[:-1]), rows[-1])))
+    return f"{len(rows)} rows" if len(rows) > most else phrases.listed(rows, most)
 
 
 def in_words(budgets: Mapping[str, Mapping[str, Any]]) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sequoia_like.core.errors import UserError, suggest
 from sequoia_like.core.files import atomic_write
 from sequoia_like.core.headlines import ANALYSIS, MEANINGS
+from sequoia_like.core.phrases import last_line
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.spreadsheets import as_csv
 from sequoia_like.core.terminal import render, table
@@ -157,7 +158,7 @@ class Report:
             ("Skipped", self._findings.skipped),
             ("Left out", self._findings.absent),
         ):
-            lines = [f"{verb} {name}: {why.splitlines()[-1]}" for name, why in reasons.items()]
+            lines = [f"{verb} {name}: {last_line(why)}" for name, why in reasons.items()]
             parts += ["\n".join(lines)] if lines else []
         return render(parts)
 

@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from sequoia_like.core.absence import respelt
+from sequoia_like.core.common_names import with_own_names
 from sequoia_like.core.errors import NotApplicable, UserError, suggest
 from sequoia_like.core.options import coerce
 from sequoia_like.core.plain import identified, to_plain
 from sequoia_like.experiments.config_files import read_layers
 from sequoia_like.experiments.engines.jobs import Registered, register
 from sequoia_like.experiments.experiment import Choices
-from sequoia_like.experiments.option_table import SERVING
+from sequoia_like.experiments.option_table import SERVING, Option
 from sequoia_like.experiments.studies.dry_run import CheckedRun, DryRunner
 from sequoia_like.experiments.studies.request import method_name, refuse_single_run_options
 from sequoia_like.methods.factory import Recipe, flattened
 from sequoia_like.methods.registry import former_names
+from sequoia_like.runs.directory import has_begun, read_manifest
 from sequoia_like.settings import get_setting
 
 _FILES = (".yaml", ".yml", ".json")
@@ -156,38 +158,56 @@ class Grid:
         return pairs, list(dict.fromkeys(self.notes))
 
     def _pair(self, dry_runner: DryRunner, problem: Problem, entry: Entry, recipe: Recipe) -> Pair:
-        own, folder = (
-            flattened(entry.options, recipe),
-            self.directory / _folder(problem, entry.name),
-        )
+        own = flattened(entry.options, recipe)
+        earlier = list((self.directory / _folder(problem, entry.name)).glob("seed_*"))
         base = problem.options | {"method": entry.method}
         try:
-            choices = Choices(base | self.shared | own)
-            self._known |= choices.table.keys()
+            head = {n: v for n, v in (self.shared | own).items() if n == "output_head"}
+            own_names = Choices(base | head).own_names
+            typed = self._shared_names(own_names, earlier)
+            shared = {name: self.shared[as_typed] for name, as_typed in typed.items()}
+            typed_own = {own_names.get(name, name): name for name in own}
+            own = with_own_names(own, own_names)
+            choices = Choices(base | shared | own)
+            self._known |= {*choices.table, *own_names}
             for name in own:
                 if name in ("setting", "preset") or not _is_a_methods_own(name, choices):
                     raise UserError(f"{name} belongs to the whole study, not to one method.")
             beneath, tuned = self._from_file(entry, choices, problem)
-            options = beneath | self.shared | tuned | own
-            run = dry_runner.dry_run(base | options, options.keys(), list(folder.glob("seed_*")))
+            options = beneath | shared | tuned | own
+            run = dry_runner.dry_run(base | options, options.keys(), earlier)
         except NotApplicable as error:
             return Pair(problem, entry.name, str(error))
         except UserError as error:
             raise UserError(f"{entry.name} on {problem.name}: {error}") from None
         for name in options:
-            key = (entry.name if name in own or name in tuned else None, name)
+            is_own = name in own or name in tuned
+            key = (entry.name, typed_own.get(name, name)) if is_own else (None, typed.get(name, ""))
             if name not in run.dropped:
                 self._unused.pop(key, None)
             elif key in self._unused and not self._unused[key].startswith(name):
                 self._unused[key] = run.dropped[name]
-            if key[0] is not None and name in self.shared and name not in run.dropped:
-                self._note_override(entry, name, options[name], choices)
+            if is_own and name in shared and name not in run.dropped:
+                self._note_override(entry, typed[name], options[name], choices.table[name])
         self._check_same_problem(entry, run)
         return Pair(problem, entry.name, run)
 
-    def _note_override(self, entry: Entry, name: str, value: Any, choices: Choices) -> None:
+    def _shared_names(self, own_names: Mapping[str, str], earlier: list[Path]) -> dict[str, str]:
+        """From one method's names for the study's options to the names that they were given by.
+
+        A common name does not reach a method that is also given its own. Nor did it in release
+        0.1.0, whose runs go on as they began.
+        """
+        is_old = any(has_begun(run) and "when_absent" not in read_manifest(run) for run in earlier)
+        return {
+            own_names.get(name, name): name
+            for name in self.shared
+            if name not in own_names or not (is_old or own_names[name] in self.shared)
+        }
+
+    def _note_override(self, entry: Entry, name: str, value: Any, option: Option) -> None:
         """The entry has its own `value` for an option that the whole study was given."""
-        kind = choices.table[name].annotation
+        kind = option.annotation
         ours, theirs = (identified(coerce(name, v, kind)) for v in (self.shared[name], value))
         if ours == theirs:
             self._unused.pop((None, name), None)
@@ -200,7 +220,7 @@ class Grid:
 
     def _from_file(self, entry: Entry, study: Choices, problem: Problem) -> list[dict[str, Any]]:
         """A config's options for its method: those that yield to the study's, and the others."""
-        file, tuned = entry.of_file(), flattened(entry.tuned, study.recipe)
+        file, tuned = entry.of_file(), study.as_in_table(entry.tuned)
         for name in file.user_options:
             if name not in file.table and name not in study.table:
                 raise file.unknown_option(name)

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from sequoia_like.core.errors import warn
+from sequoia_like.core.phrases import last_line
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.results.tables import format_score
 from sequoia_like.experiments.engines.base import Engine
@@ -16,10 +17,6 @@ from sequoia_like.experiments.engines.jobs import Job, Outcome
 from sequoia_like.experiments.headline import Headline
 from sequoia_like.experiments.records import CELL, read_record, write_record
 from sequoia_like.runs.directory import is_finished
-
-
-def last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2]
 
 
 def announce(job: Job, identity: Mapping[str, object]) -> None:

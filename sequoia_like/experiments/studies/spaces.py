@@ -39,7 +39,7 @@ def plan_search(
     options = {**options, "evaluate_on": "validation"}
     if choices.preset_options.get("val_fraction") == 0:
         options.setdefault("val_fraction", _VALIDATION_SHARE)
-    overrides = flattened(overrides, choices.recipe)
+    overrides = choices.as_in_table(overrides)
     old_values = {} if design is None else choices.values_to_keep(design)
     known: Mapping[str, Any] = choices.table
     if design is not None:

@@ -11,6 +11,7 @@ from sequoia_like.core.config import REPORTING
 from sequoia_like.core.errors import NoEffect, UserError, warn
 from sequoia_like.core.headlines import OBJECTIVE
 from sequoia_like.core.options import Index, coerce
+from sequoia_like.core.phrases import last_line
 from sequoia_like.core.terminal import render, table
 from sequoia_like.experiments.engines.base import Engine, EngineOptions
 from sequoia_like.experiments.engines.choice import make_engine
@@ -30,7 +31,7 @@ from sequoia_like.experiments.studies.dry_run import DryRunner
 from sequoia_like.experiments.studies.grid import Entry, Grid, Pair, problems_of
 from sequoia_like.experiments.studies.leftovers import find_leftovers, finish_leftovers
 from sequoia_like.experiments.studies.request import BatchOptions, merged, split
-from sequoia_like.experiments.studies.running import Runner, announce, display, last_line
+from sequoia_like.experiments.studies.running import Runner, announce, display
 from sequoia_like.runs.directory import has_begun, is_finished
 from sequoia_like.runs.interruption import Interruption
 

@@ -14,6 +14,7 @@ from sequoia_like.core.absence import RecordedOptions, respelt
 from sequoia_like.core.errors import UserError, require_extra, warn
 from sequoia_like.core.files import atomic_write
 from sequoia_like.core.options import Count, option_values
+from sequoia_like.core.phrases import last_line
 from sequoia_like.core.plain import identified, options_with_objects, to_plain
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.results.tables import format_score
@@ -26,7 +27,7 @@ from sequoia_like.experiments.headline import Headline
 from sequoia_like.experiments.records import SWEEP, claimed_as, read_record, write_record
 from sequoia_like.experiments.studies.dry_run import DryRunner
 from sequoia_like.experiments.studies.request import BatchOptions, merged, method_name, split
-from sequoia_like.experiments.studies.running import Runner, announce, display, last_line
+from sequoia_like.experiments.studies.running import Runner, announce, display
 from sequoia_like.experiments.studies.spaces import Search, plan_search
 from sequoia_like.experiments.studies.trials import suggest_draws
 from sequoia_like.runs.interruption import Interruption

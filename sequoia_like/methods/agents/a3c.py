@@ -56,6 +56,7 @@ class A3CHead(ActorCriticHead):
         mode: Literal["round_robin", "asynchronous"] = "round_robin"
         # The maximum number of steps in a worker's rollout segment.
         t_max: Count = 5
+        common_names = {"t_max": "rollout_length"}
         # How the losses of a segment's n steps are combined: sum adds them, t_max multiplies that
         # sum by t_max/n, and mean divides it by n.
         rescale_loss: Literal["sum", "t_max", "mean"] = "sum"

@@ -138,6 +138,7 @@ class ACERHead(ActorHead):
         tau: Share = 0.01
 
     action_spaces = (Discrete,)
+    has_q_critics = True
     routine = SegmentReplay
     learner_defaults: ClassVar[dict[str, Any]] = ActorHead.learner_defaults | {
         "lr_schedule": "linear",
@@ -153,10 +154,6 @@ class ACERHead(ActorHead):
         idle = () if hparams.replay_ratio else ("buffer", "buffer_size")
         own = dict.fromkeys(idle, "with replay_ratio 0")
         return super().unused_options(hparams, multihead) | own
-
-    @classmethod
-    def uses_activation(cls, hparams: Any) -> bool:
-        return True
 
     def make_cut(self, lanes: int) -> Cut:
         return FixedLength(lanes, self.hparams.rollout_length)

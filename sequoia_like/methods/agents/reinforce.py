@@ -21,6 +21,7 @@ class PolicyHead(ActorHead):
     class HParams(MemoryOptions, EpisodeOptions, ActorHead.HParams):
         # Standardise the returns of each update, which serves as a baseline.
         normalize_returns: bool = True
+        common_names = {"normalize_returns": "normalize_advantages"}
 
     learner_defaults: ClassVar[dict[str, Any]] = ActorHead.learner_defaults | {
         "learning_rate": 3e-3

@@ -57,6 +57,7 @@ class SoftHead(OffPolicyHead):
 
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
     loss_name = "sac"
+    has_q_critics = True
     target_entropy: float
 
     def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
@@ -68,10 +69,6 @@ class SoftHead(OffPolicyHead):
         self.log_temperature = nn.Parameter(
             torch.tensor(math.log(options.temperature)), options.learn_temperature
         )
-
-    @classmethod
-    def uses_activation(cls, hparams: Any) -> bool:
-        return True
 
     def forward(self, observations: Observations, representations: Tensor) -> Prediction:
         output = self.actor(representations).float()

@@ -38,6 +38,7 @@ class DDPGHead(OffPolicyHead):
     action_spaces = (Box,)
     loss_name = "ddpg"
     is_capturable = True
+    has_q_critics = True
     nb_critics: ClassVar[int] = 1
 
     def __init__(self, spec: HeadSpec, hparams: Any = None) -> None:
@@ -49,10 +50,6 @@ class DDPGHead(OffPolicyHead):
     def unused_options(cls, hparams: Any, multihead: bool) -> dict[str, str]:
         own = {"deterministic_evaluation": "with a deterministic actor"}
         return super().unused_options(hparams, multihead) | own
-
-    @classmethod
-    def uses_activation(cls, hparams: Any) -> bool:
-        return True
 
     def forward(self, observations: Observations, representations: Tensor) -> Prediction:
         mean = self.actor(representations).float().tanh()

@@ -141,6 +141,7 @@ class TRPOHead(ActorCriticHead):
         # The number of epochs for which the critic is trained on each rollout. learning_rate
         # applies to these updates.
         critic_epochs: Count = 10
+        common_names = {"critic_epochs": "epochs"}
         # The number of transitions in each minibatch of the critic.
         minibatch_size: Count = 256
         # The lambda of generalised advantage estimation (GAE). 1 gives plain n-step returns, and

@@ -237,10 +237,9 @@ class BaselineMethod(DrivenMethod):
             unused["cuda_graphs"] = "with a frozen encoder whose features are cached"
         if self.hparams.encoder != "mlp":
             unused["hidden"] = "unless the encoder is mlp"
-            # That network has its own, which a Q-critic shares.
-            has_q_critics = not hasattr(self.head_hparams, "critic")
-            is_own = self.hparams.encoder == "continual_world" and has_q_critics
-            if not (OutputHead if is_own else self.head_class).uses_activation(self.head_hparams):
+            # Their copies of Continual World's network keep its own activation.
+            in_critics = self.head_class.has_q_critics and self.hparams.encoder != "continual_world"
+            if not (in_critics or self.head_class.uses_activation(self.head_hparams)):
                 unused["activation"] = "without the mlp encoder or hidden_layers"
         if self.hparams.encoder not in WITH_LAYER_NORM and self._has_our_layer_norm:
             unused["layer_norm"] = f"unless the encoder is one of {', '.join(WITH_LAYER_NORM)}"

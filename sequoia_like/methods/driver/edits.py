@@ -8,6 +8,7 @@ from sequoia_like.core.named import Configurable
 from sequoia_like.core.options import option_types
 from sequoia_like.core.plain import holds_object, to_plain
 from sequoia_like.core.state import pack, unpack
+from sequoia_like.core.user_code import is_built_in
 
 # The driver reads these again. The learner's other options went into building it.
 _LIVE = {
@@ -22,10 +23,6 @@ _BUILT_INTO_STRATEGIES = {
     *("network", "hidden", "latent_size", "initial_std"),
 }
 _LEARNER = ""
-
-
-def is_built_in(part: object) -> bool:
-    return type(part).__module__.startswith("sequoia_like.")
 
 
 def _built_into(strategy: Any) -> set[str]:

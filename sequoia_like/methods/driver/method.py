@@ -23,13 +23,13 @@ from sequoia_like.core.pretrained import Pretrained
 from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generator
 from sequoia_like.core.state import Stateful
-from sequoia_like.core.user_code import look_up
+from sequoia_like.core.user_code import is_built_in, look_up
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.data.feeds import Feed, Portion, SupervisedFeed
 from sequoia_like.methods.data.pools import PooledFeed
 from sequoia_like.methods.data.recurrent_state import RecurrentState
 from sequoia_like.methods.data.rows import Rows
-from sequoia_like.methods.driver.edits import OptionEdits, is_built_in
+from sequoia_like.methods.driver.edits import OptionEdits
 from sequoia_like.methods.driver.growth import Growth
 from sequoia_like.methods.driver.lightning.callbacks import (
     callbacks_in,

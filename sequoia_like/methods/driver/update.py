@@ -152,7 +152,7 @@ class Updater(Stateful):
                 self.optimisation.after_update()
                 if self.updates % _TINY_MOMENTS_INTERVAL == 0 and self._device.type == "cpu":
                     self.optimisation.drop_tiny_moments()
-                self._ask_strategies("after_step", self._step)
+                ask_each(self.strategies, "after_step", self._step)
             self._step = None
             if self._device.type != "cpu" and self.updates % _GPU_CHECK_INTERVAL == 1:
                 check_notes(rows, self._normalisation)
@@ -229,9 +229,6 @@ class Updater(Stateful):
                 self.finish_gradients()
                 self.optimisation.step()
 
-    def _ask_strategies(self, hook: str, argument: Any) -> list[Any]:
-        return ask_each(self.strategies, hook, argument)
-
     def loss_on(self, rows: Rows) -> Loss:
         """The total that `update` would minimise. Calls in a row draw the same rows and noise."""
         states = [strategy.generator.get_state() for strategy in self.strategies]
@@ -244,7 +241,7 @@ class Updater(Stateful):
         self, rows: Rows, is_new: bool, computed: WorkerGradients | None = None
     ) -> tuple[Step, Loss]:
         learner, strategies = self.learner, self.strategies
-        added = [extra for own in self._ask_strategies("add_rows", rows) for extra in own]
+        added = [extra for own in ask_each(self.strategies, "add_rows", rows) for extra in own]
         joined = [extra.rows.observations for extra in added if not extra.own_pass]
         observations = Observations.cat([rows.observations, *joined])
         forward = learner.forward_in_shards if strategies else learner.forward_for_loss
@@ -261,7 +258,7 @@ class Updater(Stateful):
             passes[extra.name] = (extra.rows, own_pass)
         step = Step(rows, whole[: rows.batch_size] if joined else whole, passes, is_new)
 
-        replacements = self._ask_strategies("replace_loss", step)
+        replacements = ask_each(self.strategies, "replace_loss", step)
         replacements += [] if computed is None else [computed.joined_to(self.parameters.named)]
         own = replacements[0] if replacements else learner.get_loss(step.forward_pass, rows)
         own_weight, *weights = _weights([extra.share for extra in added])
@@ -270,7 +267,7 @@ class Updater(Stateful):
             if weight:
                 replayed = learner.get_loss(passes[extra.name][1], extra.rows) * weight
                 parts.append(Loss(extra.name, replayed.loss, replayed.losses, replayed.metrics))
-        parts += self._ask_strategies("extra_loss", step)
+        parts += ask_each(self.strategies, "extra_loss", step)
         first = Loss("train", parts[0].loss, {parts[0].name: parts[0]})
         return step, sum(parts[1:], first)
 
@@ -286,7 +283,7 @@ class Updater(Stateful):
         idle = self.learner.take_idle_parameters()
         # Even a zero gradient would let momentum and weight decay move an idle head.
         _drop_gradients(idle)
-        self._ask_strategies("edit_gradients", self._step)
+        ask_each(self.strategies, "edit_gradients", self._step)
         _drop_gradients(idle)
         if self._edits_gradients:
             align_gradients(self.parameters.all)

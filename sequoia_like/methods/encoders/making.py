@@ -17,8 +17,8 @@ from sequoia_like.core.text import is_text, takes_tokens
 from sequoia_like.core.user_code import look_up
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.encoders.built_in import ENCODERS, WITH_LAYER_NORM, image_shape, mlp
+from sequoia_like.methods.encoders.by_part import ByPart, is_image
 from sequoia_like.methods.encoders.frozen import CachedEncoder, FrozenEncoder
-from sequoia_like.methods.encoders.games import ByPart, is_image
 from sequoia_like.methods.encoders.hugging_face import ImageModel, TextModel
 from sequoia_like.methods.encoders.layout import channels_last_if_it_can
 from sequoia_like.methods.encoders.pretrained import (

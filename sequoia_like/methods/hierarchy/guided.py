@@ -55,6 +55,7 @@ class GuidedHead(SoftHead):
         # The fraction of training over which omega is annealed. This starts again at each known
         # task boundary.
         omega_share: Share = 0.2
+        common_names = {"omega_share": "exploration_share"}
         # The number of initial updates in which the actor minimises only its divergence from the
         # prior. This starts again at each known task boundary.
         delay: Index = 100

@@ -41,6 +41,8 @@ class SkillDesign:
     # The width of the skill model's layers.
     skill_hidden: Count = 128
 
+    common_names = {"skill_length": "segment_length", "skill_size": "latent_size"}
+
 
 @dataclass
 class SkillTraining:

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.wrappers import NormalizeReward, TimeLimit
 
+from sequoia_like.core.user_code import is_built_in
 from sequoia_like.settings.rl.making import layers
 
 
@@ -24,7 +25,7 @@ def shaping_wrappers(env: gym.Env[Any, Any]) -> list[str]:
 def has_only_our_shaping(env: gym.Env[Any, Any]) -> bool:
     """A built-in benchmark means its scores to be the environment's own, and needs no warning."""
     shaping = filter(_may_change_the_return, layers(env)[:-1])
-    return all(type(each).__module__.startswith("sequoia_like.") for each in shaping)
+    return all(map(is_built_in, shaping))
 
 
 class Meter:

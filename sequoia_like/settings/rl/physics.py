@@ -2,13 +2,14 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.envs import classic_control as classic
 
 from sequoia_like.core.errors import UserError, suggest
+from sequoia_like.core.seeding import numpy_generator
 from sequoia_like.envs import PointMaze
 
 # A random task multiplies each of these by a factor from 1/2 to 2, uniform in its logarithm.
@@ -146,3 +147,25 @@ def physics_of(env: Any) -> Physics:
         return MazePhysics(env)
     is_mujoco = type(getattr(env, "model", None)).__name__ == "MjModel"
     return MujocoPhysics(env) if is_mujoco else Physics(env)
+
+
+def parameters_of_tasks(
+    physics: Physics,
+    schedule: Sequence[Mapping[str, float]] | None,
+    count: int,
+    seed: int,
+    environment: str,
+) -> list[dict[str, float]]:
+    if schedule:
+        changes = [dict(task) for task in schedule]
+        for task in changes:
+            physics.check(task)
+    elif physics.drawn:
+        draws = (physics.draw(numpy_generator(seed, "physics", task)) for task in range(1, count))
+        changes = [{}, *draws]
+    else:
+        raise UserError(
+            f"No physics are known for {environment}. Give a task_schedule, or use shift permute."
+        )
+    defaults = {name: physics.defaults[name] for task in changes for name in task}
+    return [defaults | task for task in changes]

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Discrete
 
 from sequoia_like.core.errors import NoEffect, UserError, warn
 from sequoia_like.core.seeding import numpy_generator
-from sequoia_like.core.spaces import have_same_choices, parts_of
+from sequoia_like.core.spaces import parts_of
 from sequoia_like.envs.packages import is_a_game
 from sequoia_like.settings.rl.frames import Stacked
 from sequoia_like.settings.rl.images import ImageRule
@@ -23,25 +23,19 @@ from sequoia_like.settings.rl.making import (
     users_wrappers,
 )
 from sequoia_like.settings.rl.observations import (
-    ObservationCodec,
     as_space,
     has_byte_images,
     has_stacked_frames,
-    hull,
 )
 from sequoia_like.settings.rl.options import RLOptions
 from sequoia_like.settings.rl.own_return import has_only_our_shaping, shaping_wrappers
 from sequoia_like.settings.rl.permutations import Permutations
-from sequoia_like.settings.rl.physics import physics_of
+from sequoia_like.settings.rl.physics import parameters_of_tasks, physics_of
+from sequoia_like.settings.rl.shared_spaces import SharedSpaces
 from sequoia_like.settings.rl.statistics import Statistics
 
 
-class TaskSet:
-    # The space of each part of an observation, as a method sees it.
-    boxes: dict[str | None, Box]
-    action_space: gym.Space[Any]
-    # For each environment, what it calls each of a method's discrete actions.
-    native_actions: np.ndarray
+class TaskSet(SharedSpaces):
     # In an extended run, the number by which a method knows the first of these tasks.
     first_task = 0
 
@@ -85,7 +79,11 @@ class TaskSet:
             )
         # Every task sets the same parameters, so that none is left over from another task.
         self.parameters = (
-            self._physics_of_tasks(setting, seed) if self.shift == "physics" else [{}] * self.count
+            parameters_of_tasks(
+                self.physics, setting.task_schedule, self.count, seed, self.factories[0].name
+            )
+            if self.shift == "physics"
+            else [{}] * self.count
         )
         self.permutations: Permutations | None = None
         if self.shift == "permute" and self.count > 1:
@@ -177,27 +175,11 @@ class TaskSet:
 
     def fit_into(self, inputs: gym.Space[Any], actions: gym.Space[Any], first_task: int) -> None:
         """For a method that was built for other tasks, whose spaces may be larger."""
-        boxes = parts_of(inputs)
-        fits = boxes.keys() == self.boxes.keys() and all(
-            own.shape[1:] == boxes[key].shape[1:] and own.shape[0] <= boxes[key].shape[0]
-            for key, own in self.boxes.items()
-        )
-        if isinstance(actions, Discrete) and isinstance(self.action_space, Discrete):
-            if fits := fits and self.action_space.n <= actions.n:
-                lacking = self.native_actions[:, [0] * int(actions.n - self.action_space.n)]
-                self.native_actions = np.concatenate([self.native_actions, lacking], 1)
-        elif actions != self.action_space and not have_same_choices(actions, self.action_space):
-            fits = False
-        if not fits:
-            raise UserError(
-                f"The agent was built for {inputs} and {actions}, but {self.factories[0].name} has "
-                f"{self.observation_space} and {self.action_space}. A further task may have fewer "
-                "channels or discrete actions, but not more, and must otherwise be the same."
-            )
-        if any(own.shape != boxes[key].shape for key, own in self.boxes.items()):
+        own, self.first_task = self.boxes, first_task
+        self._widen_to(inputs, actions)
+        if any(box.shape != self.boxes[key].shape for key, box in own.items()):
             # Its own simulation in arrays has no room for the padding.
             self.plain_class = None
-        self.boxes, self.action_space, self.first_task = boxes, actions, first_task
 
     def untrained(self) -> Self:
         """The same tasks, whose wrappers have learned nothing."""
@@ -209,64 +191,6 @@ class TaskSet:
         if message not in self._warnings:
             self._warnings.add(message)
             warn(message)
-
-    def _read_spaces(self, envs: list[gym.Env[Any, Any]]) -> None:
-        # `Stacked` has converted its frames already.
-        converted, rule = ImageRule("bytes_only", False), self.factories[0].images
-        self.codecs = [
-            ObservationCodec(
-                env.observation_space, converted if isinstance(env, Stacked) else rule.for_env(env)
-            )
-            for env in envs
-        ]
-        # Tasks may differ in their number of channels and of discrete actions, which are padded.
-        shapes = [{key: box.shape[1:] for key, box in codec.boxes.items()} for codec in self.codecs]
-        self.native_spaces = spaces = [env.action_space for env in envs]
-        discrete = [space for space in spaces if isinstance(space, Discrete)]
-        for task, env in enumerate(envs):
-            if shapes[task] != shapes[0] or (
-                len(discrete) < len(envs) and spaces[task] != spaces[0]
-            ):
-                raise UserError(
-                    f"Task 0 has {envs[0].observation_space} and {spaces[0]}, but task {task} has "
-                    f"{env.observation_space} and {spaces[task]}. Only channels and discrete "
-                    "actions may differ."
-                )
-        self.boxes = {key: hull([codec.boxes[key] for codec in self.codecs]) for key in shapes[0]}
-        if not isinstance(spaces[0], Discrete | Box | MultiDiscrete | MultiBinary):
-            raise UserError(
-                f"Actions in {spaces[0]} cannot be given as a tensor. Wrap the environment."
-            )
-        self.action_space = spaces[0]
-        if discrete:
-            count = max(int(space.n) for space in discrete)
-            self.action_space = Discrete(count)
-            # Methods count from 0. An action that a task lacks stands for its first one.
-            self.native_actions = np.array(
-                [
-                    [space.start + (action if action < space.n else 0) for action in range(count)]
-                    for space in discrete
-                ]
-            )
-
-    def _physics_of_tasks(self, setting: RLOptions, seed: int) -> list[dict[str, float]]:
-        if setting.task_schedule:
-            changes = [dict(task) for task in setting.task_schedule]
-            for task in changes:
-                self.physics.check(task)
-        elif self.physics.drawn:
-            draws = (
-                self.physics.draw(numpy_generator(seed, "physics", task))
-                for task in range(1, self.count)
-            )
-            changes = [{}, *draws]
-        else:
-            raise UserError(
-                f"No physics are known for {self.factories[0].name}. Give a task_schedule, or "
-                "use shift permute."
-            )
-        defaults = {name: self.physics.defaults[name] for task in changes for name in task}
-        return [defaults | task for task in changes]
 
     def in_native_form(self, actions: np.ndarray, tasks: np.ndarray, gains: Any = 1) -> np.ndarray:
         """A method's actions, as their tasks' environments take them."""

@@ -17,8 +17,8 @@ from sequoia_like.core.batch import map_tensors, tensors_of
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.profile import timed
 from sequoia_like.core.transfers import HOST_COPIES, on_host
+from sequoia_like.core.user_code import is_built_in
 from sequoia_like.methods.data.rows import Rows
-from sequoia_like.methods.driver.edits import is_built_in
 from sequoia_like.methods.driver.update import Updater
 from sequoia_like.methods.networks.graphs import Capture, Graphs
 from sequoia_like.methods.networks.structure import held_tensors, is_hooked, state_key

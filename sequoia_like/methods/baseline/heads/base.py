@@ -14,6 +14,7 @@ from sequoia_like.core.distributions import Prediction
 from sequoia_like.core.loss import Loss
 from sequoia_like.core.options import Count, Index
 from sequoia_like.core.spaces import centre_and_radius
+from sequoia_like.core.user_code import is_built_in
 from sequoia_like.methods.data.rows import Rollout, Targets
 from sequoia_like.methods.driver.routine import Routine
 from sequoia_like.methods.networks.layers import perceptron
@@ -63,6 +64,8 @@ class OutputHead(nn.Module, ABC):
     # Its loss compares the policy with the one that acted, which had no dropout.
     is_policy_gradient: ClassVar[bool] = False
     has_critic: ClassVar[bool] = False
+    # Its critics are networks of their own, which score actions.
+    has_q_critics: ClassVar[bool] = False
     # How it explores, and which updates it makes of its data.
     routine: ClassVar[type[Routine]] = Routine
 
@@ -73,7 +76,7 @@ class OutputHead(nn.Module, ABC):
         super().__init__()
         self.spec = spec
         self.hparams: Any = hparams or self.HParams()
-        if not type(self).__module__.startswith("sequoia_like."):
+        if not is_built_in(self):
             self.register_forward_pre_hook(_private_inputs)
         if isinstance(spec.action_space, Box):
             centre, radius = centre_and_radius(spec.action_space)
