@@ -48,7 +48,21 @@ _DESCRIPTIONS = {
 
 
 class _Mismatch(Exception):
-    pass
+    """Its text, if it has one, names the item of a list or a mapping that is at fault."""
+
+
+def _shown(value: Any) -> str:
+    is_short = len(repr(value)) < 80 and " at 0x" not in repr(value)
+    return repr(value) if is_short else f"a {type(value).__name__}"
+
+
+def _convert_item(item: Any, annotation: Any) -> Any:
+    try:
+        return _convert(item, annotation)
+    except _Mismatch as within:
+        raise _Mismatch(
+            str(within) or f" In it, {_shown(item)} is not {describe(annotation)}."
+        ) from None
 
 
 def _option_types(options_class: type) -> dict[str, Any]:
@@ -103,9 +117,11 @@ def coerce(name: str, value: Any, annotation: Any) -> Any:
     """Convert `value` (text, if it came from a flag) to the annotated type, or explain why not."""
     try:
         return _convert(value, annotation)
-    except _Mismatch:
-        shown = repr(value) if len(repr(value)) < 80 else f"a {type(value).__name__}"
-        raise UserError(f"{name} must be {describe(annotation)}, not {shown}.") from None
+    except _Mismatch as mismatch:
+        item = str(mismatch) if isinstance(value, list | tuple | Mapping) else ""
+        raise UserError(
+            f"{name} must be {describe(annotation)}, not {_shown(value)}.{item}"
+        ) from None
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:
@@ -149,12 +165,12 @@ def _convert(value: Any, annotation: Any) -> Any:
                 return choice
     elif is_sequence(annotation):
         item_type = arguments[0] if arguments else Any
-        items = [_convert(item, item_type) for item in _as_items(value)]
+        items = [_convert_item(item, item_type) for item in _as_items(value)]
         return items if origin is list else tuple(items)
     elif origin in (Mapping, dict):
         if isinstance(value, Mapping):
             item_type = arguments[1] if arguments else Any
-            return {key: _convert(item, item_type) for key, item in value.items()}
+            return {key: _convert_item(item, item_type) for key, item in value.items()}
     elif origin in (int, float):
         return _convert_number(value, origin)
     elif origin is bool:
@@ -172,12 +188,13 @@ def _convert_union(value: Any, members: tuple[Any, ...]) -> Any:
     means_none = value is None or (isinstance(value, str) and value.lower() in ("none", "null"))
     if means_none and type(None) in members:
         return None
+    item = ""
     for member in members:
         try:
             return _convert(value, member)
-        except _Mismatch:
-            continue
-    raise _Mismatch
+        except _Mismatch as mismatch:
+            item = item or str(mismatch)
+    raise _Mismatch(item)
 
 
 def _as_items(value: Any) -> list[Any]:

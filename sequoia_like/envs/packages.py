@@ -1,17 +1,20 @@
 """What the benchmarks' packages need before they behave as Gymnasium asks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from sequoia_like.core.errors import require_extra
 from sequoia_like.envs.robot_arm import meta_world
 
 # The key in an environment's `metadata` that settles an image whose shape is ambiguous.
 LAYOUT = "image_layout"
+# These register their ids whenever they are imported.
+_SELF_REGISTERING = ("gymnasium.", "ale_py.", "minigrid.")
 
 
 class _SeededMinAtar(gym.Wrapper[Any, Any, Any, Any]):
@@ -55,6 +58,18 @@ def maker_of(name: str) -> str | Callable[..., gym.Env[Any, Any]]:
     return name
 
 
+def specs_for(makers: Iterable[Any]) -> list[EnvSpec]:
+    """The registered ids that these may ask for. A worker has not run the user's script."""
+    makers = list(makers)
+    has_function = not all(isinstance(maker, str) for maker in makers)
+    return [
+        spec
+        for name, spec in gym.registry.items()
+        if name in makers
+        or (has_function and not str(spec.entry_point).startswith(_SELF_REGISTERING))
+    ]
+
+
 def to_make(name: Any) -> Any:
     """Given the id, Gymnasium would call MinAtar's -v0 out of date. It only has more actions."""
     return gym.registry.get(name, name) if name.startswith("MinAtar/") else name
@@ -65,6 +80,11 @@ def repaired(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
     package = type(env.unwrapped).__module__.partition(".")[0]
     repair = {"minatar": _SeededMinAtar, "metaworld": _SeededMetaWorld}.get(package)
     return env if repair is None else repair(env)
+
+
+def is_of_a_benchmark(env: gym.Env[Any, Any]) -> bool:
+    packages = (*_SELF_REGISTERING, "minatar.", "metaworld.", "sequoia_like.")
+    return type(env.unwrapped).__module__.startswith(packages)
 
 
 def is_a_game(env: gym.Env[Any, Any]) -> bool:

@@ -179,6 +179,12 @@ class Run:
         config = Config(**{name: getattr(self.config, name) for name in _KEPT_IN_REFERENCE_RUNS})
         tasks = range(source.nb_tasks)
         board.auc = [board.area(source.visits.index(task), task, bounds) for task in tasks]
+        scores = np.concatenate([board.rows, board.curve[:, 2:]])
+        if scores.max() < bounds[0] or scores.min() > bounds[1]:
+            warn(
+                f"All scores lie outside the score_bounds {list(bounds)}, from {scores.min():.4g} "
+                f"to {scores.max():.4g}. They are clipped, so forward_transfer_auc means nothing."
+            )
         for task in tasks[len(board.reference_auc) :]:
             self._stop_if_asked()
             run = Run(self.setting, source.only(task), reference, config)

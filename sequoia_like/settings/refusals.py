@@ -1,7 +1,7 @@
 """Refusing, before training, a run's options that do not suit its setting or its method."""
 
 from sequoia_like.core.config import Config
-from sequoia_like.core.errors import NoEffect, UserError
+from sequoia_like.core.errors import NoEffect, UserError, warn
 from sequoia_like.core.headlines import OF_ALL_TASKS, OF_CURVES
 from sequoia_like.core.method import Method
 from sequoia_like.core.view import SettingView
@@ -27,8 +27,16 @@ def check_config(setting: Definition, source: TaskSource, method: Method, config
         raise NoEffect("keep_checkpoints", f"on {method.name}, which has no state_dict")
     if config.keep_checkpoints == "tasks" and setting.assumptions.stream == "mixed":
         raise NoEffect("keep_checkpoints", f"in {setting.name}, which mixes all tasks")
-    if config.reference_runs and (source.score_bounds is None or None in source.visits):
-        raise UserError("reference_runs needs an RL setting with score_bounds, and tasks in turn.")
+    if config.reference_runs and (not is_rl or None in source.visits):
+        raise UserError("reference_runs needs an RL setting with tasks in turn.")
+    if config.reference_runs and source.score_bounds is None:
+        raise UserError("reference_runs needs score_bounds: the worst and the best return.")
+    for strategy in getattr(method, "strategies", ()) if source.has_running_inputs else ():
+        if getattr(strategy, "role", None) == "isolates" and source.nb_tasks > 1:
+            warn(
+                f"A wrapper's running statistics change with each task, so {strategy.name} will "
+                "forget. Use normalize_observations, which keeps them for each task."
+            )
 
 
 def check_headline(setting: Definition, view: SettingView, method: Method, config: Config) -> None:

@@ -162,6 +162,8 @@ class TaskSource(ABC):
     features: list[dict[str, Any]] | None = None
     # The worst and the best score, where the setting has been told them.
     score_bounds: tuple[float, ...] | None = None
+    # Whether observations are normalised by statistics that all tasks go on changing.
+    has_running_inputs = False
     # What its scores are, if their metrics' own name would mislead.
     objective_name: str | None = None
     # The values chosen for the setting's fields that were left unset.

@@ -280,3 +280,25 @@ def test_the_command(tmp_path, capsys):
 def test_a_large_error_leaves_the_small_ones_their_digits(tmp_path):
     runs = [made(name, score=x, name="mse") for name, x in (("a", 0.012), ("b", 4000))]
     assert "0.01200" in store(tmp_path, *runs).to_markdown()
+
+
+def test_seeds_that_tie_only_in_the_middle_give_no_certainty():
+    scores = [0.9, 0.25, 0.5, 0.5]
+    own = estimate(interquartile_mean, scores)
+    assert own.value == 0.5
+    assert own.high - own.value == pytest.approx(stats.sem(scores) * stats.t.ppf(0.975, 3))
+    assert estimate(interquartile_mean, scores, [0.4] * 4).p > 0.05
+    assert estimate(interquartile_mean, [0.5] * 4).high == 0.5
+
+
+def test_a_caption_says_if_the_mean_has_another_winner(tmp_path):
+    steady, lucky = [5, 5.1, 5.2, 5.3], [1, 4, 4.5, 40]
+    runs = [*seeds("a", steady, name="episode_return"), *seeds("b", lucky, name="episode_return")]
+    store(tmp_path, *runs)
+    assert "By the plain mean, b would be first." in Report.load(tmp_path).summary()
+
+
+def test_a_run_that_never_heard_of_success_had_none(tmp_path):
+    rates = enumerate([0.6, None, 0.3])
+    store(tmp_path, *(made(seed=s, name="episode_return", success_rate=rate) for s, rate in rates))
+    assert Report.load(tmp_path).to_dataframe()["success_rate"].tolist() == [pytest.approx(0.3)]

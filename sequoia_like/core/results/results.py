@@ -171,6 +171,9 @@ class Results:
     nearest_mean_last = _metric("nearest_mean_last")
     nearest_mean_average = _metric("nearest_mean_average")
     a_auc = _metric("a_auc")
+    cw_forgetting = _metric("cw_forgetting")
+    isolated_forgetting = _metric("isolated_forgetting")
+    isolated_transfer = _metric("isolated_transfer")
 
     def _confusions(self) -> tuple[Confusions, list[Any]]:
         if not self.confusion_file or self.labels is None:

@@ -1,6 +1,6 @@
 """What tables and plots read of a run's results."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Scores(Protocol):
     curve: list[CurvePoint]
     seconds: dict[str, float]
     statistics: dict[str, float]
+    config: dict[str, Any]
 
     @property
     def objective(self) -> float: ...

@@ -34,6 +34,9 @@ def results_tables(results: Scores) -> list[RenderableType]:
         f"{results.method} on {results.setting}, seed {results.seed}: "
         f"{results.evaluated_on} {name}{direction}"
     ]
+    is_rl = name not in ("accuracy", "mse")
+    if is_rl and results.config.get("shift") == "permute" and len(results.initial_scores) > 1:
+        parts.append("The later tasks permute the observations and actions of task 0.")
     titles = ["before training", *row_names(results)]
     scores = [results.initial_scores, *results.transfer_matrix]
     if all(map(math.isnan, results.initial_scores)):

@@ -1,9 +1,11 @@
 """One run, as it is sent to a worker, and what comes back."""
 
+import sys
 import traceback
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,17 +15,32 @@ from sequoia_like.experiments.experiment import Choices
 from sequoia_like.methods.registry import METHODS, STRATEGIES
 from sequoia_like.runs.directory import has_begun
 
-Registered = tuple[dict[str, Any], dict[str, Any]]
 
-
-def registered() -> Registered:
+@dataclass(frozen=True)
+class Registered:
     """A worker has not run the script that registered these."""
-    return dict(METHODS.added), dict(STRATEGIES.added)
+
+    methods: dict[str, Any]
+    strategies: dict[str, Any]
+    environments: list[Any]
 
 
-def register(classes: Registered) -> None:
-    METHODS.added |= classes[0]
-    STRATEGIES.added |= classes[1]
+def registered(options: Mapping[str, Any]) -> Registered:
+    dataset, specs = options.get("dataset", ()), []
+    listed = dataset if isinstance(dataset, list | tuple) else [dataset]
+    makers = [next(iter(each), "") if isinstance(each, Mapping) else each for each in listed]
+    if "gymnasium" in sys.modules:
+        from sequoia_like.envs.packages import specs_for
+
+        specs = specs_for(each for each in makers if isinstance(each, str) or callable(each))
+    return Registered(dict(METHODS.added), dict(STRATEGIES.added), specs)
+
+
+def register(known: Registered) -> None:
+    METHODS.added |= known.methods
+    STRATEGIES.added |= known.strategies
+    for spec in known.environments:
+        import_module("gymnasium").registry[spec.id] = spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +66,10 @@ class Job:
     options: Mapping[str, Any]
     directory: Path
     demands: Demands
-    classes: Registered = field(default_factory=registered)
+    classes: Registered = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "classes", registered(self.options))
 
     def options_with(self, copies: Mapping[Path, Path]) -> dict[str, Any]:
         """Its options, with the copy of each file that it reads in place of the original."""

@@ -5,7 +5,7 @@ comes from the winsorised scores (Tukey and McLaughlin, 1963; for pairs, Yuen's 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
@@ -84,7 +84,12 @@ def estimate(
     kept, spread = count - 2 * cut, _winsorised(own, cut) - _winsorised(other, cut)
     error = np.sqrt(count * spread.var() / (kept * (kept - 1)))
     # Scores that are the same but for rounding have no spread.
-    return Estimate(value, count, float(error) if error > 1e-12 * abs(value) else 0.0, kept - 1)
+    if error > 1e-12 * abs(value):
+        return Estimate(value, count, float(error), kept - 1)
+    # That the kept seeds tie, as success rates often do, is no certainty if the others differ.
+    if cut and (of_all := estimate(mean, values, less)).error:
+        return replace(of_all, value=value)
+    return Estimate(value, count, 0.0, kept - 1)
 
 
 def holm(p_values: Sequence[float], count: int) -> list[float]:

@@ -208,6 +208,13 @@ def _check_same_data(directory: Path, runs: list[Run]) -> None:
             )
 
 
+def _complete_success_rates(runs: list[Run]) -> None:
+    """An environment may mention success only when it happens, and so never in a poor run."""
+    if any(run.results.success_rate is not None for run in runs):
+        for run in runs:
+            run.results.success_rate = run.results.success_rate or 0.0
+
+
 def _study_folders(runs: list[Run]) -> set[Path]:
     return {run.folder.parent for run in runs}
 
@@ -276,6 +283,7 @@ def gather(directory: Path) -> Findings:
     options, groups = zip(*pools, strict=True)
     for group in groups:
         _check_same_data(directory, group)
+        _complete_success_rates(group)
     titles = _told_apart([_title(group[0]) for group in groups], options)
     findings.comparisons = [
         Comparison(

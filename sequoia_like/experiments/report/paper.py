@@ -22,6 +22,8 @@ _TITLES = {
     "pooled_last": "Last",
     "pooled_average": "Average",
     "a_auc": "AUC",
+    "cw_forgetting": "Forgetting (CW)",
+    "forward_transfer_auc": "Forward transfer (AUC)",
 }
 _SPREADS = {
     "sd": " ± standard deviation",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from sequoia_like.core.headlines import ANALYSIS, MEANINGS, OBJECTIVE, OF_CURVES, with_partner
@@ -62,7 +63,7 @@ class Ranking:
         self._compare_with = compare_with
         sign = 1 if self.headline.lower_is_better(self.example) else -1
         scores = {
-            each: estimate(self.statistic, list(_scores(each, self.headline).values()))
+            each: estimate(self.statistic, _scores(each, self.headline))
             for each in comparison.contenders
         }
         ranked = sorted(scores, key=lambda each: (sign * scores[each].value, each.name))
@@ -132,11 +133,20 @@ class Ranking:
         if max(counts) == 1:
             return f"{text} One seed each, so there are no intervals."
         text += f" The {statistic} over seeds, with its {CONFIDENCE:.0%} confidence interval."
+        if (other := self._best_by_the_mean()) is not None:
+            text += f" By the plain mean, {other} would be first."
         if any(each.p is not None for each in self._to_best.values()):
             text += (
                 f" Differences are paired by seed, and p has Holm's correction. {self._verdict()}"
             )
         return f"{text} {self._untested()}".strip()
+
+    def _best_by_the_mean(self) -> str | None:
+        """If it is another row. The table for a paper shows the mean."""
+        sign = 1 if self.headline.lower_is_better(self.example) else -1
+        means = [sign * fmean(_scores(row.contender, self.headline)) for row in self.rows]
+        best = self.rows[means.index(min(means))]
+        return None if best.rank == 1 else best.contender.name
 
     def _is_like_best(self, row: Row) -> bool | None:
         """None if it was not tested."""
@@ -310,8 +320,8 @@ class Ranking:
         return records
 
 
-def _scores(contender: Contender, headline: Headline) -> dict[int, Any]:
-    return {run.results.seed: headline.of(run.results) for run in contender.runs}
+def _scores(contender: Contender, headline: Headline) -> list[Any]:
+    return [headline.of(run.results) for run in contender.runs]
 
 
 def _by_seed(contender: Contender) -> dict[str, dict[int, float]]:

@@ -129,7 +129,7 @@ class _Study:
             raise UserError(f"{name} is listed twice. Give each a name: {{method: …, name: …}}")
         self.directory = self.options.directory
         self.grid = Grid(
-            problems, entries, shared, self.directory, registered(), [*vars(self.options)]
+            problems, entries, shared, self.directory, registered(shared), [*vars(self.options)]
         )
         self.size = len(problems) * len(entries) * len(self.options.seeds)
         if (self.options.cell or 0) >= self.size:

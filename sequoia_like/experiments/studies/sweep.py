@@ -138,7 +138,9 @@ class _Sweep:
             dry_runner = DryRunner(engine.is_here, options.cpus_per_run)
             design = read_record(self.directory / SWEEP).get("design")
             self.search: Search = engine.prepare(
-                partial(plan_search, first, options.space or {}, registered(), dry_runner, design)
+                partial(
+                    plan_search, first, options.space or {}, registered(first), dry_runner, design
+                )
             )
             options.check_effect([self.search.run.demands])
             with (

@@ -146,5 +146,8 @@ def output_size(encoder: nn.Module, space: Space[Any]) -> int:
             f"The encoder fails on samples of shape {space.shape or space}: {error}"
         ) from error
     if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != 2:
-        raise UserError("The encoder must return a tensor with a row for each sample.")
+        raise UserError(
+            "The encoder must return a tensor with a row for each sample: its features alone, "
+            "since the method adds the heads."
+        )
     return output[0].numel()

@@ -64,7 +64,13 @@ def _from_factory(factory: Any, space: Space[Any]) -> nn.Module:
     try:
         inspect.signature(factory).bind()
     except TypeError:
-        made = call_factory("encoder", factory, space)
+        try:
+            made = call_factory("encoder", factory, space)
+        except TypeError as error:
+            raise UserError(
+                f"The encoder {factory!r} was given the observation space, {space}, as its "
+                f"argument, and failed: {error}"
+            ) from error
     else:
         made = factory()
     if not isinstance(made, nn.Module):

@@ -9,12 +9,9 @@ import gymnasium as gym
 
 from sequoia_like.core.errors import UserError, require_missing_extra
 from sequoia_like.core.user_code import call_factory, look_up
-from sequoia_like.envs.packages import maker_of, repaired, to_make
+from sequoia_like.envs.packages import maker_of, repaired, specs_for, to_make
 from sequoia_like.settings.rl.frames import Pictures, Stacked
 from sequoia_like.settings.rl.images import ImageRule
-
-# These packages register their ids whenever they are imported.
-_KNOWN = ("gymnasium.", "ale_py.", "minigrid.")
 
 
 def _with_arguments(option: str, maker: Any) -> tuple[Any, dict[str, Any]]:
@@ -44,6 +41,7 @@ class EnvironmentFactory:
         images: ImageRule,
     ) -> None:
         maker, self._arguments = _with_arguments("dataset", maker)
+        self.given_arguments = self._arguments
         self.name = (
             maker if isinstance(maker, str) else getattr(maker, "__name__", type(maker).__name__)
         )
@@ -67,14 +65,7 @@ class EnvironmentFactory:
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
-        # A worker has not run the script that registered the ids which this may ask for.
-        specs = [
-            spec
-            for name, spec in gym.registry.items()
-            if name == self._maker
-            or not (isinstance(self._maker, str) or str(spec.entry_point).startswith(_KNOWN))
-        ]
-        return vars(self) | {"_made": specs}
+        return vars(self) | {"_made": specs_for([self._maker])}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for spec in state["_made"]:
@@ -131,7 +122,13 @@ class EnvironmentFactory:
             )
         except (gym.error.Error, ImportError, TypeError) as error:
             require_missing_extra(error)
-            raise UserError(f"Cannot make the environment {self._maker!r}: {error}") from error
+            hint = f" If your own module registers it, write MODULE:{self._maker}."
+            is_unknown = isinstance(error, gym.error.UnregisteredEnv) and ":" not in str(
+                self._maker
+            )
+            raise UserError(
+                f"Cannot make the environment {self._maker!r}: {error}{hint * is_unknown}"
+            ) from error
 
     def _from_function(self) -> gym.Env[Any, Any]:
         env = call_factory("dataset", self._maker, **self._arguments)

@@ -66,6 +66,17 @@ class ObservationCodec:
         self._converters = {key: convert for key, (convert, _) in converted.items()}
         self.boxes = {key: box for key, (_, box) in converted.items()}
 
+    def misfit(self, observation: Any) -> str | None:
+        """What is wrong with an observation, if anything is."""
+        for key, convert in self._converters.items():
+            try:
+                shape = np.shape(convert(observation if key is None else observation[key]))
+            except (IndexError, KeyError, TypeError, ValueError) as error:
+                return repr(error)
+            if shape != self.boxes[key].shape:
+                return f"{'it' if key is None else key} has shape {shape}"
+        return None
+
     def write(self, observation: Any, arrays: Arrays, row: int) -> None:
         for key, convert in self._converters.items():
             value = convert(observation if key is None else observation[key])

@@ -80,6 +80,7 @@ class RLOptions(Definition):
     # pixels, and otherwise 1.
     frame_stack: Count | None = None
     # The worst and the best episode return. forward_transfer_auc uses them to normalise scores.
+    # Unset: 0 and 1 with score success.
     score_bounds: tuple[float, ...] | None = None
     # For each environment by its name, the returns that count as 0 and as 1, as in
     # '{MinAtar/Breakout-v0: [0.5, 10]}'. All scores are then on that scale, and can be averaged.

@@ -39,7 +39,8 @@ class Permutations:
             task = next((draw for draw in draws if self._fingerprint(draw) not in taken), None)
             if task is None:
                 raise UserError(
-                    f"These observations are too small for {nb_tasks} distinct permuted tasks."
+                    f"These observations are too small for {nb_tasks} distinct permuted tasks. "
+                    "Lower nb_tasks, give a task_schedule, or list an environment for each task."
                 )
             tasks.append(task)
             taken.add(self._fingerprint(task))

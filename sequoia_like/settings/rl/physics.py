@@ -61,6 +61,11 @@ class Physics:
             name: value for name, value in values.items() if isinstance(value, numbers.Real)
         }
 
+    @property
+    def is_known(self) -> bool:
+        """Whether its parameters are known to reach the dynamics."""
+        return self._kind is not None or bool(self.drawn)
+
     def draw(self, rng: np.random.Generator) -> dict[str, float]:
         return {name: float(self.defaults[name] * 2 ** rng.uniform(-1, 1)) for name in self.drawn}
 

@@ -30,7 +30,8 @@ class ReinforcementSource(TaskSource):
         self.observation_space, self.action_space = tasks.observation_space, tasks.action_space
         self.nb_tasks = tasks.count
         self.batch_size = setting.num_envs
-        self.score_bounds = setting.score_bounds
+        self.score_bounds = setting.score_bounds or ((0.0, 1.0) if tasks.scores_success else None)
+        self.has_running_inputs = tasks.statistics.scale_observations
         self.resolved_options = {
             "nb_tasks": tasks.count,
             "shift": tasks.shift,
@@ -124,7 +125,9 @@ class ReinforcementSource(TaskSource):
                 lanes.refuse_endless_episodes()
         if self.tasks.scores_success and not any(each.n_judged for each in metrics):
             self.tasks.warn_once(
-                "The score is success, but no episode has had success or is_success in its info."
+                "The score is success, but no episode of this evaluation had success or is_success "
+                "in its info. Its scores of 0 are right only if the environment says so on success "
+                "alone."
             )
         return Evaluation(list(metrics)).of_tasks(wanted)
 

@@ -56,6 +56,7 @@ class Statistics:
             for key, place in places(env).items():
                 self._shared.setdefault(key, copy.deepcopy(getattr(*place)))
         self.scale_rewards = any(key.endswith(_OF_NUMBERS) for key in self._shared)
+        self.scale_observations = not all(key.endswith(_OF_NUMBERS) for key in self._shared)
 
     def __bool__(self) -> bool:
         return bool(self._shared)

@@ -10,9 +10,11 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from sequoia_like.core.errors import NoEffect, UserError, warn
+from sequoia_like.core.plain import to_plain
 from sequoia_like.core.seeding import numpy_generator
 from sequoia_like.core.spaces import parts_of
-from sequoia_like.envs.packages import is_a_game
+from sequoia_like.envs.packages import is_a_game, is_of_a_benchmark
+from sequoia_like.settings.rl import mistakes
 from sequoia_like.settings.rl.frames import Stacked
 from sequoia_like.settings.rl.images import ImageRule
 from sequoia_like.settings.rl.inspection import habits_of
@@ -66,6 +68,9 @@ class TaskSet(SharedSpaces):
             # The class of the one environment, if it is Gymnasium's own and has no wrappers.
             self.plain_class = type(envs[0].unwrapped) if is_plain else None
             self._read_references(envs, setting)
+            for env, codec, factory in zip(envs, self.codecs, self.factories, strict=True):
+                if users_wrappers(env) or not is_of_a_benchmark(env):
+                    mistakes.check_answers(env, codec, factory.name)
             self._read_habits(envs, setting)
 
         schedule = setting.task_schedule
@@ -93,6 +98,14 @@ class TaskSet(SharedSpaces):
                 key: self.permutations.bounds(key, box) for key, box in self.boxes.items()
             }
         self.observation_space = as_space(self.boxes)
+        doubts = [*mistakes.cut_actions(self.action_space), *mistakes.twin_functions(makers)]
+        if schedule and not self.physics.is_known:
+            with closing(self.factories[0]()) as env:
+                doubts += mistakes.idle_parameters(env, self.physics, self.parameters)
+            if setting.assumptions.stream == "drifts":
+                doubts += mistakes.whole_numbers_that_drift(self.physics.defaults, self.parameters)
+        for doubt in doubts:
+            self.warn_once(doubt)
 
     def _read_wrappers(self, envs: list[gym.Env[Any, Any]], setting: RLOptions) -> None:
         self.frames = setting.frames
@@ -216,6 +229,8 @@ class TaskSet(SharedSpaces):
 
     def describe(self, task: int) -> dict[str, Any]:
         described: dict[str, Any] = {"environment": self.factories[self.factory_index(task)].name}
+        if arguments := self.factories[self.factory_index(task)].given_arguments:
+            described["arguments"] = to_plain(arguments)
         if self.references is not None:
             described["reference_scores"] = self.references[self.factory_index(task)]
         if self.shift == "physics":

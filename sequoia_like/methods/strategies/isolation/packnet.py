@@ -124,5 +124,8 @@ class PackNet(IsolationStrategy, name="packnet"):
         self._prune_if_due()
         self.restore_frozen()
         if self.is_pruned and is_unpruned and self.hparams.retrain:
-            warn(f"{self.name} has pruned without retraining, since the task ended too soon.")
+            warn(
+                f"{self.name} has pruned without retraining, since the task ended too soon. "
+                f"Give it more updates, or raise {self.name}.retrain."
+            )
         return None

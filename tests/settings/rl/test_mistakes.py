@@ -1,0 +1,145 @@
+"""What users get wrong in environments of their own."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+
+from sequoia_like import Config, UserError
+from sequoia_like.core.errors import SequoiaWarning
+from sequoia_like.experiments import run_study
+from sequoia_like.methods import make_method
+from sequoia_like.settings.rl.tasks import TaskSet
+from tests.support.data import tiny
+from tests.support.envs import Counter
+
+
+def tasks(dataset, setting="incremental_rl", **options):
+    return TaskSet(tiny(setting, dataset=dataset, **options), 0)
+
+
+def changed(call, change):
+    def method(self, *arguments, **keywords):
+        return change(getattr(Counter, call)(self, *arguments, **keywords))
+
+    return type("Mine", (Counter,), {call: method})
+
+
+@pytest.mark.parametrize("limit", [None, 15])
+@pytest.mark.parametrize(
+    ("call", "change", "message"),
+    [
+        ("reset", lambda answer: answer[0], r"reset of Mine must return \(observation, info\)"),
+        ("step", lambda answer: answer[:4], r"step of Mine must return \(observation, reward"),
+        ("reset", lambda answer: (np.zeros(4), {}), r"reset of Mine .* has shape \(4,\)"),
+        ("step", lambda answer: (np.zeros(1), *answer[1:]), r"step of Mine .* has shape \(1,\)"),
+        ("step", lambda answer: (answer[0], np.ones(2), *answer[2:]), "must be one number"),
+    ],
+)
+def test_a_malformed_answer_is_named_before_training(call, change, message, limit):
+    with pytest.raises(UserError, match=message):
+        tasks(changed(call, change), max_episode_steps=limit)
+
+
+def test_an_environment_may_refuse_a_random_action():
+    class Strict(Counter):
+        def step(self, action):
+            raise ValueError("illegal")
+
+    assert tasks(Strict, task_schedule=[{"length": 3}, {"length": 4}]).count == 2
+
+
+class Derived(Counter):
+    def __init__(self, angle=0.0):
+        super().__init__(tag=np.cos(angle))
+        self.angle = angle
+
+
+class Overwriting(Counter):
+    def reset(self, seed=None, options=None):
+        self.length = 3
+        return super().reset(seed, options)
+
+
+class WithProperty(Counter):
+    angle = property(lambda self: 0.0, lambda self, angle: setattr(self, "tag", np.cos(angle)))
+
+
+def test_a_schedule_that_reaches_nothing_gets_a_warning():
+    angles = [{"angle": 1}, {"angle": 0}]
+    with pytest.warns(SequoiaWarning, match="angle of Derived, but it did not read"):
+        tasks(Derived, task_schedule=angles)
+    with pytest.warns(SequoiaWarning, match="length of Overwriting, but its reset overwrites"):
+        tasks(Overwriting, task_schedule=[{"length": 5}, {}])
+    # Any warning would be an error here.
+    tasks(WithProperty, task_schedule=angles)
+    tasks(Derived, task_schedule=[{"tag": 2, "length": 4}, {}])
+
+
+def test_a_whole_number_that_drifts_gets_a_warning():
+    with pytest.warns(SequoiaWarning, match="length is a whole number"):
+        tasks(Counter, "continual_rl", task_schedule=[{"length": 3}, {"length": 9}])
+    tasks(Counter, "continual_rl", task_schedule=[{"tag": 3}, {"tag": 9}])
+
+
+def test_lambdas_that_share_a_loops_variable_get_a_warning():
+    with pytest.warns(SequoiaWarning, match="tasks 0 and 1 make the same environment"):
+        tasks([lambda: Counter(length) for length in (3, 4)])  # noqa: B023
+    first, second = (lambda length=length: Counter(length) for length in (3, 4))
+    assert tasks([first, second, first], nb_tasks=3).count == 3
+
+
+def test_actions_that_lose_their_fractions_get_a_warning():
+    whole = type("Whole", (Counter,), {"action_space": Box(-1, 1, (2,), np.int64)})
+    with pytest.warns(SequoiaWarning, match="lose their fractions"):
+        tasks(whole)
+
+
+def test_the_results_say_how_the_tasks_differ():
+    listed = [{"tests.support.envs:Counter": {"length": length}} for length in (3, 4)]
+    results = tiny("incremental_rl", dataset=listed).apply(make_method("random"))
+    assert [task["arguments"] for task in results.tasks] == [{"length": 3}, {"length": 4}]
+    assert "permute" not in results.summary()
+    assert (
+        "permute" in tiny("incremental_rl", dataset=Counter).apply(make_method("random")).summary()
+    )
+
+
+def test_bounds_that_clip_every_score_get_a_warning():
+    config = Config(eval_every=60, reference_runs=True)
+    with pytest.warns(SequoiaWarning, match="outside the score_bounds .* from 3 to 3"):
+        setting = tiny("incremental_rl", dataset=Counter, score_bounds=[10, 20])
+        setting.apply(make_method("random"), config)
+
+
+def test_success_has_its_bounds_by_itself():
+    succeeding = changed("step", lambda answer: (*answer[:4], {"success": answer[0][0] > 3}))
+    dataset = [partial(succeeding, length) for length in (3, 4)]
+    setting = tiny("incremental_rl", dataset=dataset, score="success")
+    results = setting.apply(make_method("random"), Config(eval_every=60, reference_runs=True))
+    assert results.auc == [0, 1] and results.cw_forgetting == 0
+
+
+def test_isolation_under_running_statistics_gets_a_warning():
+    method = partial(make_method, "a2c+pnn", hidden=[4])
+    with pytest.warns(SequoiaWarning, match="pnn will forget"):
+        tiny("task_incremental_rl", wrappers=["NormalizeObservation"]).apply(method())
+    with pytest.warns(SequoiaWarning, match="changes the rewards") as caught:
+        tiny("task_incremental_rl", wrappers=["NormalizeReward"]).apply(method())
+    assert len(caught) == 1
+
+
+@pytest.mark.slow
+def test_a_studys_workers_know_an_id_that_the_script_has_registered(tmp_path):
+    options = {"setting": "incremental_rl", "nb_tasks": 1, "train_steps_per_task": 16, "seeds": 0}
+    options |= {"dataset": "OfScript-v0", "methods": ["random"], "output_dir": tmp_path}
+    with pytest.raises(UserError, match="write MODULE:OfScript-v0"):
+        run_study(**options)
+    gym.register("OfScript-v0", Counter, kwargs={"length": 7})
+    try:
+        [results] = run_study(**options).report.results
+    finally:
+        del gym.registry["OfScript-v0"]
+    assert results.objective == 7
