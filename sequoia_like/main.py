@@ -1,10 +1,12 @@
 """The command line."""
 
+import shlex
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -290,7 +292,7 @@ def _check(arguments: Sequence[str]) -> int:
     subject = Subject.named(named.name, open_flags(rest))
     report = check(subject, getattr(named, "setting", ()))
     print(report.summary())
-    if report.error is not None:
+    if report.error is not None and not isinstance(report.error, UserError):
         traceback.print_exception(report.error)
     for failure in report.failures():
         print(f"error: {failure}", file=sys.stderr)
@@ -321,6 +323,13 @@ def _take_over_process() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
+def _how_to_go_on(arguments: Sequence[str]) -> str:
+    folders = [value for flag, value in pairwise(arguments) if flag in ("--output_dir", "resume")]
+    if folders and any(Path(folders[-1]).expanduser().glob("*.json")):
+        return f"To go on: sequoia-like resume {shlex.quote(folders[-1])}"
+    return "If it had an output_dir: sequoia-like resume DIR"
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         _take_over_process()
@@ -335,7 +344,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
-        print("Interrupted. If it had an output_dir: sequoia-like resume DIR", file=sys.stderr)
+        print(f"Interrupted. {_how_to_go_on(arguments)}", file=sys.stderr)
         return 130
     return 0
 

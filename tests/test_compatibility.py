@@ -1,5 +1,6 @@
 """Programs and files that were written for a release keep working."""
 
+import functools
 import json
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +16,7 @@ from sequoia_like.main import main
 from tests.support.data import images
 from tests.support.pairs import checkpoints
 from tests.support.stored_names import undeclared
-from tests.support.storing import RUNS, STORED, answers, unpack_release
+from tests.support.storing import FIRST_RUNS, STORED, answers, runs_of, unpack_release
 from tests.support.surface import PINNED, documented, surface
 
 VERSIONS = sorted({__version__, *(p.name.removesuffix(".tar.xz") for p in STORED.glob("*.xz"))})
@@ -40,14 +41,16 @@ def test_each_new_option_and_saved_name_says_what_it_is_when_absent(version):
     assert not undeclared((STORED / f"{version}.names.txt").read_text("utf-8"))
 
 
-@pytest.fixture(scope="module", params=VERSIONS)
-def unpacked(request, tmp_path_factory):
-    return unpack_release(request.param, tmp_path_factory.mktemp("stored"))
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    return functools.cache(lambda version: unpack_release(version, tmp_path_factory.mktemp("old")))
 
 
-@pytest.mark.parametrize("method", [method for methods in RUNS.values() for method in methods])
-def test_a_stored_run_loads_and_resumes(method, unpacked, monkeypatch):
-    monkeypatch.chdir(unpacked)
+@pytest.mark.mostly_slow
+@pytest.mark.filterwarnings("ignore:.*needs the statistics of training")
+@pytest.mark.parametrize(("version", "method"), [(v, m) for v in VERSIONS for m in runs_of(v)])
+def test_a_stored_run_loads_and_resumes(version, method, unpacked, monkeypatch):
+    monkeypatch.chdir(unpacked(version))
     directory, expected = Path("runs", method), json.loads(Path("expected.json").read_bytes())
     with pytest.warns(match="not at the end of training"):
         assert answers(directory) == pytest.approx(expected[method]["answers"], abs=1e-4)
@@ -68,8 +71,24 @@ def test_a_stored_run_loads_and_resumes(method, unpacked, monkeypatch):
     assert results.statistics.get("updates") == whole["statistics"].get("updates")
 
 
-def test_a_stored_study_and_sweep_open_and_resume(unpacked, monkeypatch, capsys):
-    monkeypatch.chdir(unpacked)
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_a_stored_extension_resumes_and_its_parent_is_extended_again(
+    version, unpacked, monkeypatch
+):
+    monkeypatch.chdir(unpacked(version))
+    whole = json.loads(Path("extended.json").read_bytes())
+    for results in (resume("extended"), extend_run("parent", "more.npz", "once_more")):
+        np.testing.assert_allclose(
+            results.transfer_matrix, np.array(whole["transfer_matrix"], float), 0.02
+        )
+    assert load_model("extended").labels == list(range(6))
+    assert load_model("parent", after_task=0).view.nb_tasks == 2
+
+
+@pytest.mark.mostly_slow
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_study_and_sweep_open_and_resume(version, unpacked, monkeypatch, capsys):
+    monkeypatch.chdir(unpacked(version))
     path = Path("study/incremental_sl/er/seed_0/results.json")
     stored, loaded = json.loads(path.read_bytes()), Results.load(path).to_dict()
     assert loaded["metrics"]["pooled_last"] is not None
@@ -84,10 +103,11 @@ def test_a_stored_study_and_sweep_open_and_resume(unpacked, monkeypatch, capsys)
 
 
 @pytest.mark.mostly_slow
-@pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("method", [*RUNS["incremental_sl"], "baseline+hat", "ppo+clone", "sac"])
-def test_a_stored_run_predicts_and_is_extended(method, version, tmp_path, monkeypatch):
-    monkeypatch.chdir(unpack_release(version, tmp_path))
+@pytest.mark.parametrize(
+    "method", [*FIRST_RUNS["incremental_sl"], "baseline+hat", "ppo+clone", "sac"]
+)
+def test_a_run_from_before_extensions_predicts_and_is_extended(method, tmp_path, monkeypatch):
+    monkeypatch.chdir(unpack_release("0.1.0", tmp_path))
     directory, whole = Path("runs", method), json.loads(Path("expected.json").read_bytes())
     # Its last checkpoint was not stored, so the one before it stands in.
     checkpoint = torch.load(path := checkpoints(directory)[-1])

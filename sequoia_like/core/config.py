@@ -34,7 +34,8 @@ INCIDENTAL = (
 class Config(CheckedOptions):
     """The options of a run that belong to neither the setting nor the method, such as the seed."""
 
-    # The random seed. It decides the data splits, the tasks, the initial weights and the batches.
+    # The random seed. It decides the validation split, the tasks, the initial weights and the
+    # batches. A test set that has to be held out follows split_seed.
     seed: Index = 0
     # The device to train on: cpu, cuda, cuda:N, or auto, which takes a GPU if there is one.
     device: str = "cpu"

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from sequoia_like.core.errors import UnknownOption, UserError, suggest
+from sequoia_like.core.errors import UnknownOption, UserError
+from sequoia_like.core.option_hints import suggest_option
 
 T = TypeVar("T")
 
@@ -89,7 +90,7 @@ def refuse_unknown(given: Iterable[str], known: Iterable[str], owner: str) -> No
     known = list(known)
     for name in given:
         if name not in known:
-            raise UnknownOption(f"{owner} has no option {name!r}. {suggest(name, known)}")
+            raise UnknownOption(f"{owner} has no option {name!r}. {suggest_option(name, known)}")
 
 
 def build(options_class: type[T], values: Mapping[str, Any], owner: str, prefix: str = "") -> T:

@@ -11,6 +11,10 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{('es' if thing.endswith('s') else 's') * (count != 1)}"
+
+
 def last_line(text: str) -> str:
     """Of a traceback, that is the exception."""
     return text.strip().rpartition("\n")[2]

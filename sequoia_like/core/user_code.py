@@ -32,7 +32,8 @@ def look_up(option: str, value: Any, built_in: Mapping[str, Any]) -> Any:
             return pkgutil.resolve_name(value)
     except (ImportError, AttributeError, ValueError) as error:
         require_missing_extra(error)
-        raise UserError(f"Cannot load the {option} {value!r}: {error}.") from error
+        hint = " Leave out the .py of the file's name." * (".py:" in value)
+        raise UserError(f"Cannot load the {option} {value!r}: {error}.{hint}") from error
 
 
 @contextmanager

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 from sequoia_like.core.absence import declared_when_absent
 from sequoia_like.core.common_names import with_own_names
 from sequoia_like.core.config import REPORTING, Config
-from sequoia_like.core.errors import NotApplicable, UnknownOption, UserError, suggest
+from sequoia_like.core.errors import NotApplicable, UnknownOption, UserError
 from sequoia_like.core.headlines import OF_ALL_TASKS
 from sequoia_like.core.method import LEARNER_PREFIX, Method
+from sequoia_like.core.option_hints import our_name_for, suggest_option
 from sequoia_like.core.options import coerce
 from sequoia_like.core.plain import to_plain
 from sequoia_like.experiments.config_files import read_options
@@ -77,7 +78,6 @@ class Choices:
             self.preset_options["evaluate_tasks"] = "all"
         self.table = option_table(self.setting, self.recipe, given)
         self.own_names = {o.common_name: name for name, o in self.table.items() if o.common_name}
-        self.preset_options = with_own_names(self.preset_options, self.own_names)
         self.user_options = self.as_in_table(from_file) | self.as_in_table(options)
         self.user_options = {self._meant_by(n): value for n, value in self.user_options.items()}
 
@@ -131,8 +131,8 @@ class Choices:
 
     def unknown_option(self, name: str, prefix: str = "") -> UnknownOption:
         names = (*self.table, *self.own_names, "setting", "method", "preset")
-        known = [prefix + option for option in names]
-        unknown = UnknownOption(f"Unknown option {prefix}{name}. {suggest(prefix + name, known)}")
+        hint = suggest_option(name, names, prefix)
+        unknown = UnknownOption(f"Unknown option {prefix}{name}. {hint}")
         if self.recipe is None:
             return unknown
         owner = name.rpartition(".")[0]
@@ -146,7 +146,7 @@ class Choices:
         if any(name in table for table in elsewhere):
             return UnknownOption(
                 f"{prefix}{name} has no effect with {self.recipe.name} on "
-                f"{self._require_setting().name}."
+                f"{self._require_setting().name}. {our_name_for(name, names, prefix)}".strip()
             )
         return unknown
 

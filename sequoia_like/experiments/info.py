@@ -184,16 +184,19 @@ def _about_method(recipe: Recipe) -> list[Any]:
 
 
 def _published(figures: Sequence[Published]) -> list[RenderableType]:
+    sources = [f"{each.source}. {each.note} {each.differs}".strip() for each in figures]
+    numbers = {text: number for number, text in enumerate(dict.fromkeys(sources), 1)}
     rows = [
         [
             each.method,
             " ".join(as_flag(name, value) for name, value in each.options.items()),
             ", ".join(f"{metric} {value:g}" for metric, value in each.values.items()),
-            f"{each.source}. {each.note} {each.differs}",
+            f"[{numbers[source]}]",
         ]
-        for each in figures
+        for each, source in zip(figures, sources, strict=True)
     ]
-    return [table(["method", "with", "published", "source"], rows)] if rows else []
+    notes = "\n".join(f"[{number}] {text}" for text, number in numbers.items())
+    return [table(["method", "with", "published", "source"], rows), notes] if rows else []
 
 
 def preset_as_yaml(preset: Preset) -> str:

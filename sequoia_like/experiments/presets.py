@@ -52,7 +52,9 @@ def _figures(source: Mapping[str, Any]) -> Iterator[Published]:
 
 def load_preset(name: str) -> Preset:
     if name not in preset_names():
-        raise UserError(f"Unknown preset {name!r}. {suggest(name, preset_names())}")
+        alike = [each for each in preset_names() if name.lower() in each]
+        hint = f"Choose from: {', '.join(alike)}." if alike[1:] else suggest(name, preset_names())
+        raise UserError(f"Unknown preset {name!r}. {hint}")
     options = read_options(FOLDER / f"{name}.yaml")
     description, methods = options.pop("description"), options.pop("methods", {})
     published = options.pop("published", {})

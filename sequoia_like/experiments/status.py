@@ -17,8 +17,8 @@ from sequoia_like.core.terminal import render, table
 from sequoia_like.runs.directory import CELL, MANIFEST, has_begun, is_finished, read_record
 from sequoia_like.runs.heartbeat import STATUS, is_alive
 
-# Before this share of a run, its start-up would pass for its pace.
-_LEAST_TO_JUDGE = 0.01
+# Before this share of a run, its start-up would pass for its pace. In a long run, a minute will do.
+_LEAST_TO_JUDGE, _SECONDS_TO_JUDGE = 0.01, 60
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,9 @@ def _unfinished(folder: Path) -> RunStatus:
     # A study keeps the failure of an earlier attempt until the next one ends.
     is_running, reason = is_alive(beat), beat["reason"] or failure
     state = "running" if is_running else "failed" if reason else "interrupted"
+    can_judge = beat["done"] >= _LEAST_TO_JUDGE or (
+        beat["done"] and beat["seconds"] >= _SECONDS_TO_JUDGE
+    )
     return RunStatus(
         folder,
         state,
@@ -65,7 +68,7 @@ def _unfinished(folder: Path) -> RunStatus:
         beat["done"],
         (beat["rows"], beat["all_rows"]),
         "" if beat["score"] is None else format_score(beat["score"], beat["objective_name"]),
-        beat["seconds"] / beat["done"] if beat["done"] >= _LEAST_TO_JUDGE else None,
+        beat["seconds"] / beat["done"] if can_judge else None,
     )
 
 

@@ -46,7 +46,11 @@ def resume(directory: str | Path) -> Results:
 
 def _rebuilt_method(options: dict[str, Any]) -> Method:
     # The Trainer's callbacks and loggers play no part in acting.
-    choices = Choices({name: value for name, value in options.items() if name != "trainer_options"})
+    options = {name: value for name, value in options.items() if name != "trainer_options"}
+    # A relative one would be made afresh wherever the method is loaded.
+    if not Path(options.get("feature_cache") or "").is_absolute():
+        options.pop("feature_cache", None)
+    choices = Choices(options)
     if objects := options_with_objects(choices.method_options()):
         raise UserError(
             f"The method was given Python objects as {', '.join(objects)}. Pass it as `method`."

@@ -30,6 +30,8 @@ def find(name: str) -> Any:
         if not (METHODS.accepts(found) or STRATEGIES.accepts(found)):
             raise UserError(f"{name} is neither a Method nor a Strategy class.")
         return found
+    if name.endswith(".py"):
+        raise UserError(f"Name a class of your own file as {name.removesuffix('.py')}:ClassName.")
     # Plugins are imported only when needed, so they cannot slow down or break a built-in method.
     known = (*METHODS.names(), *STRATEGIES.names(), *former_names())
     if name not in known or (name in ADDED_LATER and is_a_plugins(name)):
@@ -55,6 +57,8 @@ class Recipe:
 
     @classmethod
     def parse(cls, name: str) -> "Recipe":
+        if "der++" in name.lower():
+            raise UserError(f"Unknown method {name!r}. DER++ is named derpp.")
         parts = [part.strip() for part in name.split("+")]
         found = [(part, find(part)) for part in parts]
         parts = [former_names().get(part, part) for part in parts]

@@ -18,7 +18,7 @@ methods:
     reward_scale: 10
     temperature: 0.05
     warmup_steps: 256000
-    latent_size: 4
+    skill_size: 4
     skill_hidden: 64
     skill_updates: 4000
     decoder: closed_loop

@@ -47,7 +47,9 @@ def read_record(path: Path, file_format: formats.Format) -> dict[str, Any]:
 def read_manifest(directory: Path) -> dict[str, Any]:
     if manifest := read_record(directory / MANIFEST, formats.RUN):
         return manifest
-    raise UserError(f"{directory} holds no run: it has no {MANIFEST}.")
+    within = min(directory.glob(f"*/*/seed_*/{MANIFEST}"), default=None)
+    hint = "" if within is None else f" It is a study, and one of its runs is {within.parent}."
+    raise UserError(f"{directory} holds no run: it has no {MANIFEST}.{hint}")
 
 
 def config_to_resume(config: Config) -> dict[str, Any]:

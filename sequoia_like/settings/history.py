@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from sequoia_like.core.absence import declared_when_absent
@@ -31,6 +32,8 @@ class History:
     # Of each task's test samples. None where they are unknown, as for release 0.1.0, and -1 where
     # they have been found to differ.
     test_checksums: list[int | None]
+    # For each task, the checksums of a few of them. Empty where they are unknown.
+    test_markers: list[np.ndarray]
 
     @classmethod
     def up_to(cls, parent: StoredRun) -> Self:
@@ -48,6 +51,7 @@ class History:
             parent.view.to_dict(),
             state.get("preparation"),
             state.get("test_checksums", [None] * len(results.tasks)),
+            state.get("test_markers", [np.empty(0, int)] * len(results.tasks)),
         )
 
     @classmethod

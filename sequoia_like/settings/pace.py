@@ -32,7 +32,8 @@ class Pace:
             value = getattr(self._method.hparams, name, None)
             return value if isinstance(value, int) else 0
 
-        by_epochs = option("max_epochs") * len(stream)
+        first_epochs = 0 if self._board.fits else option("first_task_epochs")
+        by_epochs = option("max_epochs") and (first_epochs or option("max_epochs")) * len(stream)
         by_updates = option("max_steps") // (option("updates_per_batch") or 1)
         steps = min(filter(None, (by_epochs, by_updates)), default=stream.passes * len(stream))
         return min(1, stream.steps / max(1, stream.budget or steps))

@@ -9,7 +9,7 @@ from PIL import Image
 from sequoia_like import Results
 from sequoia_like.core.headlines import MEANINGS
 from sequoia_like.core.plain import to_plain
-from sequoia_like.experiments import Report, make_experiment
+from sequoia_like.experiments import Report, make_experiment, run_study
 from sequoia_like.experiments.flags import as_flag, open_flags
 from sequoia_like.experiments.presets import load_preset, preset_names
 from sequoia_like.experiments.report.published import published_beside
@@ -148,5 +148,16 @@ def test_a_study_on_a_folder_ends_with_the_published_figures(tmp_path, capsys):
 
 def test_info_shows_the_published_figures(capsys):
     assert main(["info", "seq_cifar10"]) == 0
-    [line] = [line for line in capsys.readouterr().out.splitlines() if "0.4479" in line]
-    assert "--er.buffer_size 200" in line and "Buzzega" in line
+    lines = capsys.readouterr().out.splitlines()
+    [row] = [line for line in lines if "0.4479" in line]
+    [source] = [line for line in lines if line.startswith(row.split()[-1])]
+    assert "--er.buffer_size 200" in row and "Buzzega" in source
+
+
+@pytest.mark.slow
+def test_a_study_says_at_its_start_that_the_preset_has_no_memory_for_a_method(tmp_path):
+    options = {"preset": "split_mnist_class", "dataset": "digits", "seeds": 0, "dry_run": True}
+    with pytest.warns(UserWarning, match="no values for scr, .* scr.buffer_size of 200") as caught:
+        run_study(**options, methods=["er", "ewc", "scr"], output_dir=tmp_path)
+    assert len(caught) == 1
+    run_study(**options, methods=["scr"], scr={"buffer_size": 200}, output_dir=tmp_path)

@@ -302,3 +302,15 @@ def test_a_run_that_never_heard_of_success_had_none(tmp_path):
     rates = enumerate([0.6, None, 0.3])
     store(tmp_path, *(made(seed=s, name="episode_return", success_rate=rate) for s, rate in rates))
     assert Report.load(tmp_path).to_dataframe()["success_rate"].tolist() == [pytest.approx(0.3)]
+
+
+def test_a_table_says_who_has_another_classifier_or_keeps_all_the_data(tmp_path):
+    def run(method, accuracy, size):
+        pooled = {"accuracy": accuracy, "head": [1, 0.2], "nearest_mean": [1, 0.6]}
+        config = {"method": method, method: {"buffer_size": size}}
+        return made(method, pooled=pooled, config=config, tasks=[{"train_samples": 50}] * 2)
+
+    report = store(tmp_path, run("icarl", [1, 0.6], 99), run("er", [1, 0.2], 100))
+    for text in (report.summary(), report.to_paper_table()):
+        assert "For icarl the classifier is the nearest mean" in text
+        assert "The memory of er holds all 100 training samples." in text

@@ -19,7 +19,7 @@ from sequoia_like.main import main
 
 def searched(space=None, **options):
     options = {"setting": "incremental_sl"} | options
-    return plan_search(options, space or {}, registered(), DryRunner(True, None))
+    return plan_search(options, space or {}, registered({}), DryRunner(True, None))
 
 
 @pytest.mark.slow
@@ -166,3 +166,9 @@ def test_the_samplers_arguments_do_not_depend_on_optunas_defaults(monkeypatch):
         monkeypatch.setattr(optuna.samplers, "TPESampler", with_defaults)
         rounds.append(suggest_draws(dimensions, history, True, 4))
     assert rounds[0] == rounds[1]
+
+
+def test_no_value_is_tried_twice_while_another_is_left():
+    dimensions = {"x": Dimension(Space(choices=(0.3, 1, 3, 10)), is_whole=False)}
+    draws = suggest_draws(dimensions, [], True, 4, defaults={"x": 1.0})
+    assert sorted(dimensions["x"].value(each["x"]) for each in draws[:3]) == [0.3, 3, 10]

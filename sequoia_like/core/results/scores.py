@@ -24,6 +24,8 @@ class Scores(Protocol):
     seconds: dict[str, float]
     statistics: dict[str, float]
     config: dict[str, Any]
+    tasks: list[dict[str, Any]]
+    labels: list[Any] | None
 
     @property
     def objective(self) -> float: ...

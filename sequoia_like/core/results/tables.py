@@ -4,6 +4,7 @@ import math
 
 from rich.console import RenderableType
 
+from sequoia_like.core.phrases import counted
 from sequoia_like.core.results.scores import Scores
 from sequoia_like.core.terminal import table
 
@@ -27,16 +28,27 @@ def row_names(results: Scores) -> list[str]:
     ]
 
 
+def _about_tasks(results: Scores) -> str:
+    """How the data was divided, which the defaults may have decided."""
+    count, tasks = len(results.initial_scores), results.tasks
+    if train := sum(task.get("train_samples", 0) for task in tasks):
+        classes = "" if results.labels is None else f", {counted(len(results.labels), 'class')}"
+        low, high = (end(task.get("scored_samples", 0) for task in tasks) for end in (min, max))
+        scored = f"{low:,} to " * (low < high) + counted(high, f"{results.evaluated_on} sample")
+        whole = f"{counted(count, 'task')}{classes} and {counted(train, 'training sample')}"
+        return f"\nThe run has {whole}. Each task has {scored}."
+    if results.config.get("shift") == "permute" and count > 1:
+        return "\nThe later tasks permute the observations and actions of task 0."
+    return ""
+
+
 def results_tables(results: Scores) -> list[RenderableType]:
     name = results.objective_name
     direction = ", lower is better" if results.lower_is_better else ""
     parts: list[RenderableType] = [
         f"{results.method} on {results.setting}, seed {results.seed}: "
-        f"{results.evaluated_on} {name}{direction}"
+        f"{results.evaluated_on} {name}{direction}{_about_tasks(results)}"
     ]
-    is_rl = name not in ("accuracy", "mse")
-    if is_rl and results.config.get("shift") == "permute" and len(results.initial_scores) > 1:
-        parts.append("The later tasks permute the observations and actions of task 0.")
     titles = ["before training", *row_names(results)]
     scores = [results.initial_scores, *results.transfer_matrix]
     if all(map(math.isnan, results.initial_scores)):
@@ -50,7 +62,8 @@ def results_tables(results: Scores) -> list[RenderableType]:
         parts.append(table(["", *(f"task {task}" for task in tasks)], rows, numeric=True))
     metrics = {"objective": results.objective, **results.metrics}
     shown = {key: format_score(value, name) for key, value in metrics.items() if value is not None}
-    rows = [[key, text] for key, text in shown.items() if shown.get(_TWINS.get(key, "")) != text]
+    twins = {key: twin for key, twin in _TWINS.items() if key != results.config.get("headline")}
+    rows = [[key, text] for key, text in shown.items() if shown.get(twins.get(key, "")) != text]
     rows += [[f"{key} seconds", f"{value:.1f}"] for key, value in results.seconds.items()]
     parts.append(table(["metric", "value"], rows, numeric=True))
     for limit in ("max_text_bytes", "max_tokens"):

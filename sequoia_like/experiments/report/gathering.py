@@ -252,7 +252,7 @@ def gather(directory: Path) -> Findings:
             try:
                 results = Results.load(folder)
                 if np.isnan(results.objective):
-                    raise UserError(f"{relative} is not ranked: some of its tasks were not scored.")
+                    raise UserError(f"{folder} is not ranked: some of its tasks were not scored.")
                 name, problem = (
                     cell.get("name", results.method),
                     cell.get("problem", results.setting),
@@ -269,7 +269,7 @@ def gather(directory: Path) -> Findings:
         if cell:
             missing.setdefault(relative.parent, []).append(cell["name"])
     if not runs:
-        raise UserError(f"{directory} holds no finished run.")
+        raise UserError(f"{directory} holds no finished run that can be ranked.")
     former = {
         old: new
         for run in runs

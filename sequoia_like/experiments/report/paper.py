@@ -13,7 +13,7 @@ from sequoia_like.experiments.report.costs import COSTS, cost_text
 from sequoia_like.experiments.report.differences import LEVEL, differences_to
 from sequoia_like.experiments.report.estimates import CONFIDENCE, Statistic, estimate, mean
 from sequoia_like.experiments.report.options import ReportOptions
-from sequoia_like.experiments.report.protocol import protocol_of, tuning_of
+from sequoia_like.experiments.report.protocol import caveats_of, protocol_of, tuning_of
 from sequoia_like.experiments.report.ranking import Ranking, not_tested
 
 _TITLES = {
@@ -156,7 +156,11 @@ class PaperTable:
         for each in (each for each in self._rankings if each.title in self.groups):
             rows = [row.contender for row in each.rows]
             sentences = [protocol_of(rows), in_words(each.budgets) if each.budgets else ""]
-            sentences += [tuning_of(rows)]
+            sentences += [caveats_of(rows), tuning_of(rows)]
+            if other := [
+                r.contender.name for r in each.rows if r.published and r.published.departures
+            ]:
+                sentences += [f"The runs of {listed(other)} depart from the published protocol."]
             if lacking := [row.name for row in rows if row.missing] + each.without_runs:
                 whose = listed(lacking, len(lacking))
                 sentences += [f"Runs of {whose} failed or have not finished, and are left out."]

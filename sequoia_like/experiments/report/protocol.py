@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from sequoia_like.core.phrases import counted
+from sequoia_like.core.results.pooled import ACCURACY
 from sequoia_like.core.results.results import Results
 from sequoia_like.experiments.flags import shown_value
 from sequoia_like.experiments.option_table import SCORE_NEUTRAL
@@ -23,16 +25,12 @@ _SHARED = {
 _MOST_NAMED = 12
 
 
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
-
-
 def _class_counts(run: Results) -> list[int]:
     return [len(task["classes"]) for task in run.tasks if "classes" in task]
 
 
 def _tasks(run: Results, others: Sequence[Results]) -> str:
-    text = _counted(len(run.initial_scores), "task")
+    text = counted(len(run.initial_scores), "task")
     sizes = _class_counts(run)
     are_fixed = all(_class_counts(other) == sizes for other in others)
     # Where the tasks have a class in common, their sizes say little.
@@ -49,7 +47,7 @@ def _data(run: Results) -> str:
     if "train_steps_per_task" in run.config:
         steps, episodes = (run.config[f"{n}_per_task"] for n in ("train_steps", "test_episodes"))
         each = "in the last" if run.config.get("extends") else "a task"
-        return f", with {steps:,} training steps and {_counted(episodes, 'test episode')} {each}"
+        return f", with {steps:,} training steps and {counted(episodes, 'test episode')} {each}"
     train, scored = (sum(t.get(f"{n}_samples", 0) for t in run.tasks) for n in ("train", "scored"))
     if run.config.get("shift") in ("permute", "rotate") and (count := len(run.tasks)):
         each = f"{train // count:,} training and {scored // count:,} {run.evaluated_on} samples"
@@ -75,6 +73,31 @@ def protocol_of(contenders: Sequence[Contender]) -> str:
     return f"The setting {run.setting} has {tasks}{_data(run)}.{training}"
 
 
+def _answers_by_nearest_mean(run: Results) -> bool:
+    means = run.pooled.get("nearest_mean")
+    return means is not None and run.pooled.get("head") != means == run.pooled.get(ACCURACY)
+
+
+def caveats_of(contenders: Sequence[Contender]) -> str:
+    """What makes rows less comparable than they look, beside their budgets."""
+    sentences, train = (
+        [],
+        sum(t.get("train_samples", 0) for t in contenders[0].runs[0].results.tasks),
+    )
+    by_means = [
+        row.name for row in contenders if any(_answers_by_nearest_mean(r.results) for r in row.runs)
+    ]
+    if 0 < len(by_means) < len(contenders):
+        sentences.append(
+            f"For {listed(by_means)} the classifier is the nearest mean of the exemplars, and not "
+            "the head. The metrics head_last and head_average score the head."
+        )
+    memories = budgets_of(contenders).get("buffer_size", {})
+    if whole := [name for name, size in memories.items() if 0 < train <= size]:
+        sentences.append(f"The memory of {listed(whole)} holds all {train:,} training samples.")
+    return " ".join(sentences)
+
+
 def trials_of(contender: Contender) -> int | None:
     return max(run.results.config.get("tuning_trials") or 0 for run in contender.runs) or None
 
@@ -87,7 +110,7 @@ def tuning_of(contenders: Sequence[Contender]) -> str:
     if not by_trials:
         return "No tuning is recorded for any row."
     parts = [
-        f"{listed(names, _MOST_NAMED)} with {_counted(trials or 0, 'trial')}"
+        f"{listed(names, _MOST_NAMED)} with {counted(trials or 0, 'trial')}"
         for trials, names in by_trials.items()
     ]
     rest = f" No tuning is recorded for {listed(others, _MOST_NAMED)}." if others else ""

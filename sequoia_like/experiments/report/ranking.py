@@ -20,7 +20,13 @@ from sequoia_like.experiments.report.estimates import (
 )
 from sequoia_like.experiments.report.gathering import Comparison, Contender, method_options
 from sequoia_like.experiments.report.heading import choose_headline, has_one_schedule
-from sequoia_like.experiments.report.protocol import option_text, protocol_of, trials_of, tuning_of
+from sequoia_like.experiments.report.protocol import (
+    caveats_of,
+    option_text,
+    protocol_of,
+    trials_of,
+    tuning_of,
+)
 from sequoia_like.experiments.report.published import Beside, published_beside
 
 # The columns before the numbers.
@@ -130,6 +136,7 @@ class Ranking:
         text = self._what_is_ranked().strip()
         if self.budgets and not self.is_sweep:
             text += f" {in_words(self.budgets)}"
+        text = f"{text} {caveats_of([row.contender for row in self.rows])}".strip()
         if max(counts) == 1:
             return f"{text} One seed each, so there are no intervals."
         text += f" The {statistic} over seeds, with its {CONFIDENCE:.0%} confidence interval."

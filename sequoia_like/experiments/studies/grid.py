@@ -9,13 +9,15 @@ from typing import Any
 
 from sequoia_like.core.absence import respelt
 from sequoia_like.core.common_names import with_own_names
-from sequoia_like.core.errors import NotApplicable, UserError, suggest
+from sequoia_like.core.errors import NotApplicable, UserError
+from sequoia_like.core.option_hints import suggest_option
 from sequoia_like.core.options import coerce
 from sequoia_like.core.plain import identified, to_plain
 from sequoia_like.experiments.config_files import read_layers
 from sequoia_like.experiments.engines.jobs import Registered, register
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.experiments.option_table import SERVING, Option
+from sequoia_like.experiments.presets import load_preset
 from sequoia_like.experiments.studies.dry_run import CheckedRun, DryRunner
 from sequoia_like.experiments.studies.request import method_name, refuse_single_run_options
 from sequoia_like.methods.factory import Recipe, flattened
@@ -26,6 +28,7 @@ from sequoia_like.settings import get_setting
 _FILES = (".yaml", ".yml", ".json")
 # The run's options that a method may have for itself.
 _HARDWARE = ("device", "threads", "eval_batch_size")
+_MEMORY = (".buffer_size", ".rows_per_class")
 _LONGEST_FOLDER_NAME = 80
 # Control characters, line separators and lone surrogates.
 _BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -152,7 +155,8 @@ class Grid:
             if owner not in running:
                 continue
             if reason.startswith("Unknown") and name not in self._known:
-                raise UserError(f"Unknown option {name}. {suggest(name, sorted(self._known))}")
+                hint = suggest_option(name, sorted(self._known))
+                raise UserError(f"Unknown option {name}. {hint}")
             whose = "No run of the study" if owner is None else f"No run of {owner}"
             raise UserError(f"{whose} uses {name}. {reason}".strip())
         return pairs, list(dict.fromkeys(self.notes))
@@ -190,6 +194,7 @@ class Grid:
             if is_own and name in shared and name not in run.dropped:
                 self._note_override(entry, typed[name], options[name], choices.table[name])
         self._check_same_problem(entry, run)
+        self._note_default_memory(entry, problem, run)
         return Pair(problem, entry.name, run)
 
     def _shared_names(self, own_names: Mapping[str, str], earlier: list[Path]) -> dict[str, str]:
@@ -235,6 +240,22 @@ class Grid:
             }
             for layer in (of_preset | file.user_options, own)
         ]
+
+    def _note_default_memory(self, entry: Entry, problem: Problem, run: CheckedRun) -> None:
+        """The report would say that the budgets differ, but only after all the training."""
+        if problem.preset is None:
+            return
+        choices, methods = Choices(run.options), load_preset(problem.preset).methods
+        of_others = {name for each in methods.values() for name in flattened(each)}
+        if not any(name.endswith(_MEMORY) for name in of_others):
+            return
+        given = {name for name in choices.method_options() if name.endswith(_MEMORY)}
+        for name, size in flattened(run.resolved, choices.recipe).items():
+            if name.endswith(_MEMORY[0]) and not given:
+                self.notes.append(
+                    f"The preset {problem.preset} has no values for {entry.name}, which keeps its "
+                    f"default {name} of {size}."
+                )
 
     def _check_same_problem(self, entry: Entry, run: CheckedRun) -> None:
         file = entry.of_file()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -83,6 +83,8 @@ class SweepResults:
     directory: Path
     # Whether a run failed other than by diverging.
     has_errors: bool
+    # What trial 0 had for the options that are searched.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def ranked(self) -> list[Trial]:
@@ -99,11 +101,16 @@ class SweepResults:
     def best_config(self) -> Path:
         return self.directory / BEST
 
+    def _cell(self, trial: Trial, name: str) -> str:
+        if name in trial.values:
+            return _shown(trial.values[name])
+        return "default" if (own := self.defaults.get(name)) is None else f"default: {_shown(own)}"
+
     def summary(self) -> str:
         names, measure = list(self.trials[-1].values), self.objective_name
         rows = [
             [str(trial.number), format_score(trial.score or 0, measure)]
-            + [_shown(trial.values.get(name, "default")) for name in names]
+            + [self._cell(trial, name) for name in names]
             for trial in self.ranked[:_TRIALS_SHOWN]
         ]
         parts = [table(["trial", f"validation {measure}", *names], rows, True)] if rows else []
@@ -191,7 +198,11 @@ class _Sweep:
             history = [(self.draws[trial.number], trial.score) for trial in self.trials]
             # Always a whole round, so that a higher max_runs goes on as if it had been set first.
             drawn = suggest_draws(
-                self.search.dimensions, history, self.lower_is_better, options.round_size
+                self.search.dimensions,
+                history,
+                self.lower_is_better,
+                options.round_size,
+                self.search.defaults,
             )
             self.draws += drawn[len(self.draws) - done :]
         record = {"working_directory": Path.cwd(), "options": self.given, "draws": self.draws}
@@ -202,7 +213,12 @@ class _Sweep:
         self.trials += [self._trial(number, own) for number, own in jobs.items()]
         has_errors = any(each.status != "diverged" for each in self.runner.failures.values())
         results = SweepResults(
-            list(self.trials), self.objective_name, self.lower_is_better, self.directory, has_errors
+            list(self.trials),
+            self.objective_name,
+            self.lower_is_better,
+            self.directory,
+            has_errors,
+            {name: self.search.defaults.get(name) for name in self.search.dimensions},
         )
         # While earlier rounds are gone through again, the files know of more trials.
         if stop == trials:

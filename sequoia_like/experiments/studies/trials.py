@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
+from sequoia_like.core.plain import to_plain
 from sequoia_like.core.search import Space
 
 # Drawn at random, before the sampler has anything to go by.
 _RANDOM_TRIALS = 8
+_TRIES = 50
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,12 @@ def suggest_draws(
     history: Sequence[tuple[Mapping[str, Any], float | None]],
     lower_is_better: bool,
     count: int,
+    defaults: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
-    """They follow from the history alone, so a resumed sweep goes on as it would have."""
+    """They follow from the history alone, so a resumed sweep goes on as it would have.
+
+    An empty draw stands for the `defaults`. None is repeated while a new one can be found.
+    """
     import optuna
 
     verbosity = optuna.logging.get_verbosity()
@@ -66,6 +72,18 @@ def suggest_draws(
                         params=dict(draws), distributions=distributions, value=cost
                     )
                 )
-        return [study.ask(distributions).params for _ in range(count)]
+
+        def values_of(draw: Mapping[str, Any]) -> Any:
+            own = {name: dimensions[name].value(each) for name, each in draw.items()}
+            return to_plain(own or {name: (defaults or {}).get(name) for name in dimensions})
+
+        tried, drawn = [values_of(draw) for draw, _ in history or [({}, None)]], []
+        for _ in range(count):
+            for _ in range(_TRIES):
+                if values_of(draw := study.ask(distributions).params) not in tried:
+                    break
+            drawn.append(draw)
+            tried.append(values_of(draw))
+        return drawn
     finally:
         optuna.logging.set_verbosity(verbosity)

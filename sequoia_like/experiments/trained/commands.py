@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import NoEffect, UserError
 from sequoia_like.experiments.flags import Parser, open_flags
 
 ABOUT_EXTEND = """Train a finished run on newly arrived data, or a new environment,
 as its next task. DIR is not changed.
 
+  --dataset NEW         Only the data that the run has not seen.
+  --output_dir NEXT     The folder for the extended run.
+  --old_datasets PATH   Where earlier tasks' data now is, if it has moved.
+
 The run's options carry over. Flags change those of training and of reading the
-data, such as --max_epochs 5 or --old_datasets PATH."""
+data, such as --max_epochs 5."""
 
 
 def _parser(command: str, description: str, **arguments: Any) -> Parser:
@@ -34,7 +38,11 @@ def _path(text: str) -> Path:
 def predict(arguments: Sequence[str]) -> None:
     parser = _parser("predict", "Write a trained model's predictions to a CSV file.")
     parser.add_argument(
-        "inputs", metavar="INPUT", type=_path, help="An image, a folder, a table, or .npy or .npz."
+        "inputs",
+        metavar="INPUT",
+        type=_path,
+        nargs="+",
+        help="Images, a folder, a table, or .npy or .npz.",
     )
     parser.add_argument("--output", metavar="FILE.csv", type=_path, required=True)
     _add_choice_of_model(parser)
@@ -47,19 +55,30 @@ def predict(arguments: Sequence[str]) -> None:
         default="refuse",
         help="Whether a category that training never saw is an error, or gets no input.",
     )
+    parser.add_argument(
+        "--skip_broken_images",
+        action="store_true",
+        default=False,
+        help="Leave them out, with a warning.",
+    )
     parser.add_argument("--encoding", default=None, help="That of a table, such as shift_jis.")
     parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:N or auto.")
     flags = parser.parse_args(arguments)
     from sequoia_like.experiments.trained.loading import load_model
     from sequoia_like.experiments.trained.model import Model
     from sequoia_like.experiments.trained.prediction_file import write_predictions
+    from sequoia_like.settings.sl.readers.folders import is_image
 
     own = {} if flags.encoding is None else {"encoding": flags.encoding}
     model = load_model(flags.directory, after_task=flags.after_task, device=flags.device, **own)
     if not isinstance(model, Model):
         raise UserError("predict is for supervised runs. An agent has load_model(DIR).act.")
+    reader = model.reader(flags.unknown_categories)
+    reader.skips_broken_images = flags.skip_broken_images
+    if flags.skip_broken_images and not all(p.is_dir() or is_image(p) for p in flags.inputs):
+        raise NoEffect("skip_broken_images", "without image files")
     count = write_predictions(
-        model, flags.inputs, flags.output, flags.task, flags.probabilities, flags.unknown_categories
+        model, flags.inputs, flags.output, flags.task, flags.probabilities, reader
     )
     print(f"The predictions for {count} samples are in {flags.output}")
 

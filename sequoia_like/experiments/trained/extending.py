@@ -1,5 +1,6 @@
 """Going on from a finished run, with newly arrived data as its next task."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.method import Method
+from sequoia_like.core.phrases import counted, listed
 from sequoia_like.core.plain import holds_object, options_with_objects
 from sequoia_like.core.results.results import Results
 from sequoia_like.core.results.tables import format_score
@@ -119,4 +121,20 @@ def gains_and_losses(results: Results) -> str:
         lines.append(
             f"What was forgotten of the tasks {np.flatnonzero(~is_known).tolist()} is unknown."
         )
-    return render([table(["", "before", "after", "change"], rows, numeric=True), " ".join(lines)])
+    changed = table(["", "before", "after", "change"], rows, numeric=True)
+    return render([changed, " ".join(lines), *_about_classes(results)])
+
+
+def _about_classes(results: Results) -> Iterator[str]:
+    """A misspelt class would be a new one, and a task's score can hide a class that fails."""
+    if not (results.labels and results.confusion_file):
+        return
+    earlier = {label for task in results.tasks[:-1] for label in task["classes"]}
+    new = [repr(label) for label in results.tasks[-1]["classes"] if label not in earlier]
+    accuracy = results.class_accuracy().iloc[-1].dropna()
+    weakest = accuracy.index.tolist()[accuracy.argmin()]
+    samples = counted(int(results.confusion_matrix().loc[weakest].sum()), "test sample")
+    yield (
+        (f"The new classes are: {listed(new, 20)}." if new else "No class is new.")
+        + f" Of all classes, {weakest!r} does worst: {accuracy.min():.2f} on {samples}."
+    )

@@ -44,4 +44,8 @@ def check_epochs(options: DriverOptions) -> None:
         if options.warmup_epochs > epochs:
             raise UserError(f"warmup_epochs is longer than a task of {epochs} epochs.")
         if late := [f"{milestone:g}" for milestone in milestones if milestone >= epochs]:
-            warn(f"A task ends after epoch {epochs}, before the milestones {', '.join(late)}.")
+            is_own = is_first and options.first_task_milestones is not None
+            warn(
+                f"A task ends after epoch {epochs}, before the milestones {', '.join(late)}. To "
+                f"let the rate drop, set {'first_task' if is_own else 'lr'}_milestones."
+            )

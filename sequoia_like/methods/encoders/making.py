@@ -10,7 +10,7 @@ import torch
 from gymnasium.spaces import Dict, Space
 from torch import Tensor, nn
 
-from sequoia_like.core.errors import UserError
+from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.options import Count
 from sequoia_like.core.spaces import zeros_in
 from sequoia_like.core.text import is_text, takes_tokens
@@ -132,6 +132,11 @@ def make_encoder(
 def freeze(
     encoder: nn.Module, options: EncoderOptions, is_cached: bool, runner: EncoderRunner
 ) -> nn.Module:
+    if isinstance(name := options.encoder, str) and name in ENCODERS and "resnet" in name:
+        warn(
+            f"The encoder {name} is not pretrained, and so is frozen with random weights. A "
+            "pretrained one is named as in timm/resnet18.a1_in1k."
+        )
     if is_cached:
         return CachedEncoder(encoder, options.feature_cache, runner)
     return FrozenEncoder(encoder, runner)

@@ -7,6 +7,7 @@ from sequoia_like.core.config import Config
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.metrics import Metrics
 from sequoia_like.core.seeding import derive_seed
+from sequoia_like.core.state import pack
 from sequoia_like.core.view import SettingView
 from sequoia_like.settings.history import History, setting_of
 from sequoia_like.settings.rl.options import RLOptions
@@ -85,7 +86,7 @@ class ExtendedEnvironments(TaskSource):
         self._own.close()
 
     def state_dict(self) -> dict[str, Any]:
-        return self._own.state_dict() | {"history": vars(self._history)}
+        return self._own.state_dict() | {"history": pack(vars(self._history))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._own.load_state_dict(state)

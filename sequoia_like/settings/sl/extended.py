@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from gymnasium.spaces import Discrete
 
 from sequoia_like.core.config import Config
 from sequoia_like.core.errors import NoEffect, UserError, warn
+from sequoia_like.core.phrases import listed
 from sequoia_like.core.plain import to_plain
 from sequoia_like.core.seeding import derive_seed, numpy_generator
+from sequoia_like.core.state import pack
 from sequoia_like.settings.history import History, setting_of
 from sequoia_like.settings.sl import splits
 from sequoia_like.settings.sl.data import Part, checksum_of, joined_names
@@ -25,6 +28,7 @@ from sequoia_like.settings.sl.old_tests import (
     in_format,
 )
 from sequoia_like.settings.sl.options import READING_OPTIONS, SLOptions
+from sequoia_like.settings.sl.overlap import check_overlap, markers_of
 from sequoia_like.settings.sl.preparation import Preparation
 from sequoia_like.settings.sl.readers.columns import plain_spelling
 from sequoia_like.settings.sl.sample_format import SampleFormat
@@ -89,10 +93,13 @@ class ExtendedSamples(SampleSource):
         self._hold_out(train)
         own = TestSet(test.x, test.y, {task: np.arange(len(test.y))}, test.names)
         tests = [*self._old_test_sets(config), own]
-        found = {task: total for each in tests for task, total in each.checksums().items()}
-        self._checksums = [
-            found.get(t, old) for t, old in enumerate([*history.test_checksums, None])
-        ]
+        found = {task: own for each in tests for task, own in each.checksums().items()}
+        self._checksums = [*history.test_checksums, None]
+        self._markers = [*history.test_markers, np.empty(0, int)]
+        for number, checksums in found.items():
+            self._checksums[number] = int(checksums.sum())
+            self._markers[number] = markers_of(checksums)
+        check_overlap(train, self._markers[:task], known.features is not None)
         self._join(train, tests)
         self._set_evaluation_batch_size(config)
         batches = -(-len(self._train) // self.batch_size)
@@ -163,9 +170,12 @@ class ExtendedSamples(SampleSource):
                     found += find_test_sets(place, wanted, known, config.data_dir) if wanted else []
             lacking += list(wanted)
         if lacking:
+            named = [str(each) for each in config.old_datasets if isinstance(each, str | PathLike)]
             warn(
                 f"The tasks {lacking} are not scored: their test data is not where it was, or has "
-                "changed. If it has moved, name it with old_datasets."
+                "changed. Data that the run had to split must have every one of its files. "
+                + (f"Nor was it found in {listed(named)}. " if named else "")
+                + "If it has moved, name it with old_datasets."
             )
         return found
 
@@ -217,6 +227,10 @@ class ExtendedSamples(SampleSource):
     def _test_checksums(self) -> list[int | None]:
         return self._checksums
 
+    @property
+    def _test_markers(self) -> list[np.ndarray]:
+        return self._markers
+
     def _texts(self) -> list[Any]:
         return self._own_inputs
 
@@ -225,7 +239,7 @@ class ExtendedSamples(SampleSource):
         return [*self._history.tasks, self._about | sizes]
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"history": vars(self._history)}
+        return super().state_dict() | {"history": pack(vars(self._history))}
 
     def checksum(self) -> int:
         return self._checksum

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import torch
@@ -51,7 +52,11 @@ def in_format(data: LabelledData, part: Part, preparation: Preparation) -> LazyI
 
 def class_numbers(y: np.ndarray, labels: Sequence[Any]) -> np.ndarray:
     """-1 for an unknown label. They go by their spelling, so 3 and "3" are one class."""
-    number_of = {str(label): number for number, label in enumerate(labels)}
+    own = {str(label): number for number, label in enumerate(labels)}
+    # macOS stores a letter and its accent apart.
+    number_of = {
+        normalize(form, name): n for form in ("NFC", "NFD") for name, n in own.items()
+    } | own
     present, inverse = np.unique(y, return_inverse=True)
     return np.array([number_of.get(str(label), -1) for label in present.tolist()])[inverse]
 
@@ -65,9 +70,9 @@ class TestSet:
     rows: dict[int, np.ndarray]
     names: np.ndarray | None
 
-    def checksums(self) -> dict[int, int]:
+    def checksums(self) -> dict[int, np.ndarray]:
         of_rows = row_checksums(self.x, self.y)
-        return {task: int(of_rows[rows].sum()) for task, rows in self.rows.items()}
+        return {task: of_rows[rows] for task, rows in self.rows.items()}
 
 
 def _readings(

@@ -24,6 +24,7 @@ from sequoia_like.core.results.analysis import (
 from sequoia_like.core.seeding import derive_seed, numpy_generator
 from sequoia_like.core.spaces import flat_size
 from sequoia_like.core.spreadsheets import prediction_columns
+from sequoia_like.core.state import pack
 from sequoia_like.core.text import rows_of_texts, takes_tokens, texts_of
 from sequoia_like.runs.runtime import resolve_device
 from sequoia_like.settings.sl.batches import Batches
@@ -64,6 +65,11 @@ class SampleSource(TaskSource):
     def _test_checksums(self) -> list[int | None]:
         """By these an extension knows each task's test samples again."""
 
+    @property
+    @abstractmethod
+    def _test_markers(self) -> list[np.ndarray]:
+        """By these it notices them among its training samples."""
+
     @abstractmethod
     def _validation_picks(self, fit: int) -> Picks: ...
 
@@ -103,14 +109,21 @@ class SampleSource(TaskSource):
 
         by_task = scored.scores(answers, y)
         predictions = partial(self._predictions, scored.picks, answers)
-        # An accuracy on some of the tasks would pass for that on all.
-        if self.labels is None or not all(map(len, self._scored)):
+        if self.labels is None:
             return Evaluation(by_task, predictions=predictions)
+        outcomes = partial(self._outcomes, scored, answers)
+        if not self._scores_all_tasks:
+            return Evaluation(by_task, outcomes=outcomes, predictions=predictions)
 
         def pooled(row: int, step: int | None) -> dict[str, float]:
             return scored.pooled(answers, y, self._met(scored, row, step))
 
-        return Evaluation(by_task, pooled, partial(self._outcomes, scored, answers), predictions)
+        return Evaluation(by_task, pooled, outcomes, predictions)
+
+    @property
+    def _scores_all_tasks(self) -> bool:
+        """A figure for some of the tasks would pass for that of all."""
+        return all(map(len, self._scored))
 
     @cached_property
     def _classes_of_tasks(self) -> list[list[int]]:
@@ -122,6 +135,8 @@ class SampleSource(TaskSource):
             return None
         assert answers.confidence is not None and isinstance(self.action_space, Discrete)
         classes, given = self._classes[scored.picks[met, 0]], answers.y_pred.numpy()[met]
+        if not self._scores_all_tasks:
+            return Outcomes(classes, given, {})
         is_right, analysis = classes % self.action_space.n == given, dict[str, float]()
         if not (self._assumptions.test_task_labels or self._assumptions.shared_label_space):
             analysis = errors_by_task(classes, given, self._classes_of_tasks, self.visits[row])
@@ -158,4 +173,8 @@ class SampleSource(TaskSource):
         return dict(counts)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"preparation": self._preparation.to_dict(), "test_checksums": self._test_checksums}
+        return {
+            "preparation": self._preparation.to_dict(),
+            "test_checksums": self._test_checksums,
+            "test_markers": pack(self._test_markers),
+        }

@@ -22,6 +22,7 @@ from sequoia_like.settings.sl.data import LabelledData, checksum_of, row_checksu
 from sequoia_like.settings.sl.datasets import dataset_path, load_dataset
 from sequoia_like.settings.sl.division import Division
 from sequoia_like.settings.sl.options import SLOptions
+from sequoia_like.settings.sl.overlap import markers_of
 from sequoia_like.settings.sl.preparation import Preparation
 from sequoia_like.settings.sl.sample_format import SampleFormat
 from sequoia_like.settings.sl.sample_source import SampleSource
@@ -250,10 +251,18 @@ class SupervisedSource(SampleSource):
         return [self._parts[name].x for name in {"train", self._scored_part}]
 
     @cached_property
-    def _test_checksums(self) -> list[int | None]:
+    def _checksums_by_task(self) -> list[np.ndarray]:
         part, classes = self._parts[self._scored_part], self._division.classes[self._scored_part]
         checksums = row_checksums(part.x, part.y if self.labels is None else classes)
-        return [int(checksums[picks[:, 0]].sum()) for picks in self._scored]
+        return [checksums[picks[:, 0]] for picks in self._scored]
+
+    @cached_property
+    def _test_checksums(self) -> list[int | None]:
+        return [int(each.sum()) for each in self._checksums_by_task]
+
+    @cached_property
+    def _test_markers(self) -> list[np.ndarray]:
+        return list(map(markers_of, self._checksums_by_task))
 
     def _met(self, scored: ScoredSamples, row: int, step: int | None) -> np.ndarray:
         if self._division.blur is None:

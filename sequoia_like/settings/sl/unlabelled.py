@@ -1,5 +1,6 @@
 """Inputs to predict for, in any form that a run takes, as batches in the run's own format."""
 
+import io
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from torch import Tensor
 from sequoia_like.core.arrays import read_arrays
 from sequoia_like.core.errors import UserError, warn
 from sequoia_like.core.normalisation import are_pixels, pixels_of
+from sequoia_like.core.phrases import counted
 from sequoia_like.core.text import rows_of_texts
 from sequoia_like.settings.sl.data import checked_inputs, to_array
 from sequoia_like.settings.sl.fields import Fields
@@ -31,6 +33,8 @@ from sequoia_like.settings.sl.scaling import scaled_like
 from sequoia_like.settings.sl.texts import Texts
 
 _ROWS_AT_ONCE = 64
+# Beside a path: a decoded image, a file's content, or an open file.
+_IMAGES = Image.Image | bytes | io.BufferedIOBase
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,8 @@ class Unlabelled:
     ignores_unknown: bool = False
     # For a run of release 0.1.0 that has no format.
     image_size: Sequence[int] | None = None
+    # Whether an image that cannot be decoded is left out, with a warning.
+    skips_broken_images: bool = False
     # The number of samples, once it is known.
     count: int | None = None
 
@@ -84,15 +90,16 @@ class Unlabelled:
             are_columns = all(np.ndim(value) for value in inputs.values())
             rows = zip(*inputs.values(), strict=False) if are_columns else [inputs.values()]
             inputs = [dict(zip(inputs, row, strict=True)) for row in rows]
-        if isinstance(inputs, Image.Image | Mapping):
+        if isinstance(inputs, _IMAGES | Mapping):
             inputs = [inputs]
+        inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
         is_listed = isinstance(inputs, list | tuple) or holds_records(inputs)
         first = inputs[0] if is_listed and len(inputs) else None
         if isinstance(first, Mapping):
             return self._of_dicts(inputs)
         if own.is_text:
             return self._of_texts(list(inputs) if isinstance(inputs, Iterable) else [inputs])
-        if _is_path(first) or isinstance(first, Image.Image):
+        if _is_path(first) or isinstance(first, _IMAGES):
             return self._of_images(inputs)
         return self._of_array(inputs)
 
@@ -103,7 +110,8 @@ class Unlabelled:
             if not (images := list(map(str, filter(is_image, files)))):
                 raise UserError(f"The folder {path} has no images.")
             if others := [file for file in files if not is_image(file)]:
-                warn(f"Skipping {len(others)} files that are not images, such as {others[0]}.")
+                count = counted(len(others), "file")
+                warn(f"Skipping {count} other than images, such as {others[0]}.")
             return self._of_images(images)
         if suffix in TABLE_SUFFIXES:
             return self._of_table(path)
@@ -189,19 +197,27 @@ class Unlabelled:
             kind = "a table" if self.preparation.is_table else f"arrays of shape {own.shape}"
             raise UserError(f"The model was trained on {kind}, and not on images of bytes.")
 
-        def read(number: int) -> Tensor:
-            if isinstance(image := images[number], Image.Image):
+        def read(image: Any, name: Any) -> Tensor | None:
+            if isinstance(image, Image.Image):
                 return self._pixels(image)
+            file: Any = io.BytesIO(image) if isinstance(image, bytes) else image
             try:
-                with Image.open(Path(image).expanduser()) as opened:
+                with Image.open(Path(file).expanduser() if _is_path(file) else file) as opened:
                     return self._pixels(opened)
-            except (*DECODING_ERRORS, TypeError) as error:
-                raise UserError(f"Cannot read the image {image}: {error}.") from error
+            except (*DECODING_ERRORS, AttributeError, TypeError) as error:
+                fault = f"Cannot read the image {name}: {error}."
+                if not self.skips_broken_images:
+                    raise UserError(fault) from error
+                warn(f"{fault} It is skipped.")
+                return None
 
         self.count = len(images)
         for run in _runs(len(images)):
-            names = [os.fspath(images[n]) if _is_path(images[n]) else n for n in run]
-            pixels = list(map(read, run))
+            given = [(images[n], os.fspath(images[n]) if _is_path(images[n]) else n) for n in run]
+            kept = [(name, x) for image, name in given if (x := read(image, name)) is not None]
+            if not kept:
+                continue
+            names, pixels = zip(*kept, strict=True)
             if len({x.shape for x in pixels}) > 1:
                 raise UserError("Give the images in the size and the colours of the run's own.")
             yield Chunk(names, torch.stack(pixels))

@@ -12,6 +12,7 @@ import torch
 from sequoia_like import Config, Method, Results, UserError, extend_run, load_method, load_model
 from sequoia_like.core.state import checksum
 from sequoia_like.experiments import Report, make_experiment, resume
+from sequoia_like.experiments.trained.extending import gains_and_losses
 from sequoia_like.main import main
 from sequoia_like.methods import BaselineMethod, catalogue
 from tests.support.data import blobs, images, tiny
@@ -321,3 +322,38 @@ def test_a_model_that_was_saved_later_is_not_kept_as_an_earlier_tasks(monkeypatc
     tiny("discrete_task_agnostic_sl", nb_tasks=2).apply(BaselineMethod(), config)
     with pytest.raises(UserError, match=r"no model from after task 0. It has those of \[1\]"):
         load_model("run", after_task=0)
+
+
+def test_a_folder_that_has_grown_is_refused_since_it_would_be_split_afresh():
+    folder = write_pictures(Path("a"), ["red", "green"], train=30) / "train"
+    run("first", folder, "ncm", nb_tasks=1)
+    write_pictures(Path("a"), ["blue", "black"], train=30)
+    refusal = pytest.raises(UserError, match="test samples of task 0 are among the new training")
+    with pytest.warns(UserWarning, match="not scored"), refusal:
+        extend_run("first", folder, "next")
+
+    # Where each picture keeps its side, the old ones are only replayed.
+    run("second", "a", "ncm", nb_tasks=1)
+    assert np.isfinite(extend_run("second", write_pictures(Path("a"), ["yellow"]), "b").objective)
+    shutil.copy("a/test/red/0.png", "a/train/red/copy.png")
+    shutil.copy("a/test/red/1.png", "a/train/red/another.png")
+    with pytest.warns(UserWarning, match="10% of the test samples of task 0"):
+        extend_run("b", "a", "c")
+
+
+def test_the_classes_that_are_still_scored_are_shown_under_either_form_of_an_accent(capsys):
+    def month(name, colours, accented):
+        write_pictures(Path(name), colours, noise=10)
+        for part in ("train", "test"):
+            Path(name, part, "red").rename(Path(name, part, accented))
+        return name
+
+    run("first", month("a", ["green", "red"], "ros\u00e9"), "ncm", nb_tasks=1)
+    shutil.rmtree("a")
+    dataset = month("b", ["blue", "red"], "rose\u0301")
+    with pytest.warns(UserWarning, match="Nor was it found in elsewhere"):
+        results = extend_run("first", dataset, "next", old_datasets=["elsewhere"])
+    assert results.labels == ["green", "ros\u00e9", "blue"] and results.pooled_last is None
+    np.testing.assert_equal(results.class_accuracy().iloc[-1].to_numpy(), [np.nan, 1, 1])
+    assert "The new classes are: 'blue'." in gains_and_losses(results)
+    assert "does worst: 1.00 on 5 test samples" in gains_and_losses(results)

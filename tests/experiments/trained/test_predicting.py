@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import warnings
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -222,3 +223,23 @@ def test_windows_of_a_signal_and_items_of_one_array_are_taken_as_in_training(tmp
     run(tmp_path, items, "ncm", val_fraction=0)
     for inputs in (x, items):
         assert load_model(tmp_path).predict(inputs).tolist() == y.tolist()
+
+
+def test_images_may_come_as_bytes_open_files_or_several_arguments(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run("run", write_pictures(Path("a"), FOUR[:2], noise=10), "ncm", nb_tasks=1)
+    model, files = load_model("run"), [Path("a/test/red/0.png"), Path("a/test/green/0.png")]
+    assert model.predict(files[0].read_bytes()).tolist() == ["red"]
+    assert model.predict(iter(files)).tolist() == ["red", "green"]
+    with files[1].open("rb") as opened:
+        assert model.predict([files[0].read_bytes(), opened]).tolist() == ["red", "green"]
+
+    Path("broken.png").write_bytes(b"no picture")
+    command = ["predict", "run", str(files[0]), "broken.png", str(files[1]), "--output", "o.csv"]
+    assert main(command) == 2 and not Path("o.csv").exists()
+    with warnings.catch_warnings(action="always"):
+        assert main([*command, "--skip_broken_images"]) == 0
+    assert "It is skipped" in capsys.readouterr().err
+    written = pd.read_csv("o.csv")
+    assert written.file.tolist() == list(map(str, files))
+    assert written.prediction.tolist() == ["red", "green"]

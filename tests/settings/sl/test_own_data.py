@@ -112,7 +112,7 @@ def test_an_image_folder_with_mixed_files(tmp_path):
 def test_train_and_test_folders_and_stray_files(tmp_path):
     write_images(tmp_path / "Train"), write_images(tmp_path / "test", count=1)
     (tmp_path / "test/dark/notes.txt").write_text("x")
-    with pytest.warns(SequoiaWarning, match=r"Skipping 1 files .*notes\.txt"):
+    with pytest.warns(SequoiaWarning, match=r"Skipping 1 file .*notes\.txt"):
         data = loaded(tmp_path)
     assert (len(data.train.y), data.test.y.tolist()) == (40, list(SHADES))
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from sequoia_like.core.errors import UserError, warn
+from sequoia_like.core.phrases import counted
 from sequoia_like.settings.sl.readers import label_lists
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -162,8 +163,10 @@ class _Walk:
 
     def _level(self, folder: Path) -> list[Path]:
         if not (folders := _subfolders(folder)):
+            hint = " Put its images into a folder that is named after their class."
             raise UserError(
                 f"{folder} has no IDX files, no train and test tables, and no folders of images."
+                + hint * any(map(is_image, visible(folder)))
                 if self._layout is None
                 else f"{folder} has no folders, but folder_layout is {self._layout}."
             )
@@ -228,8 +231,8 @@ def image_folders(root: Path, layout: str | None) -> list[ImageFolder]:
     parts = walk.parts(nested if nested.is_dir() else root)
     if walk.skipped:
         warn(
-            f"Skipping {len(walk.skipped)} files that are not images in a class folder, such as "
-            f"{walk.skipped[0]}."
+            f"Skipping {counted(len(walk.skipped), 'file')} other than the images in class "
+            f"folders, such as {walk.skipped[0]}."
         )
 
     def column(field: str) -> list[list[Any]]:
