@@ -1,8 +1,8 @@
-"""Install the package with each extra alone, and use that extra.
+"""Install the committed package in each way, and with each extra alone, and use it.
 
-python benchmarks/extras.py [EXTRA ...]
+python benchmarks/extras.py [wheel | git | EXTRA ...]
 
-The package is installed once without extras, and each extra goes into a copy of that environment.
+A wheel and a git URL each go into an empty environment. An extra goes into a copy of the wheel's.
 """
 
 import os
@@ -17,12 +17,20 @@ ROOT = Path(__file__).parents[1]
 _SL = "--setting incremental_sl --nb_tasks 2 --max_epochs 1"
 _RL = "--train_steps_per_task 64 --test_episodes_per_task 1 --max_episode_steps 8"
 _TASKS = f"--setting incremental_rl --nb_tasks 2 {_RL}"
+_ONE = f"--setting incremental_rl --nb_tasks 1 --num_envs 2 {_RL}"
 _MAIN = "-m sequoia_like.main"
+# A preset, and the report's page, are files that a package can lack.
+_STUDY = f"{_MAIN} study --preset split_mnist_class --dataset digits --max_steps 9 --methods er"
 # Python's arguments. Whatever would be downloaded comes from uses.py.
 USES = {
-    "none": f"{_MAIN} study {_SL} --methods er --seeds 0 --output_dir study",
+    "wheel": f"{_STUDY} --seeds 0 --output_dir wheel",
+    "git": f"{_STUDY} --seeds 0 --output_dir git",
+    "atari": f"{_MAIN} {_ONE} --dataset atari/Pong --encoder nature",
     "bench": "-m peers",
     "continuum": f"{_MAIN} {_SL} --dataset uses:in_memory",
+    "docs": "-m sphinx --quiet --fail-on-warning source/docs site",
+    "metaworld": f"{_MAIN} {_ONE} --dataset metaworld/window-close --method sac",
+    "minatar": f"{_MAIN} --preset minatar_sequence --eval_every 64 --num_envs 2 {_RL}",
     "minigrid": f"{_MAIN} --preset minigrid_rooms {_RL}",
     "mujoco": f"{_MAIN} {_TASKS} --dataset Hopper-v5",
     "pixels": f"{_MAIN} {_TASKS} --pixels --encoder conv",
@@ -44,9 +52,8 @@ def in_memory():
 }
 
 
-def install(environment: Path, target: str) -> None:
-    pip = [environment / "bin/python", "-m", "pip", "install", "--quiet", target]
-    subprocess.run(pip, check=True)
+def pip(environment: Path, *arguments: str | Path) -> None:
+    subprocess.run([environment / "bin/python", "-m", "pip", "--quiet", *arguments], check=True)
 
 
 def main(extras: list[str]) -> int:
@@ -59,11 +66,17 @@ def main(extras: list[str]) -> int:
         source, base, own = folder / "source", folder / "base", folder / "own"
         subprocess.run(["git", "clone", "--quiet", ROOT, source], check=True)
         venv.create(base, with_pip=True, symlinks=True)
-        install(base, str(source))
+        pip(base, "wheel", "--no-deps", "--wheel-dir", folder, source)
+        [wheel] = folder.glob("*.whl")
+        pip(base, "install", wheel)
         for extra in extras:
-            shutil.copytree(base, own, symlinks=True, copy_function=os.link)
-            if extra != "none":
-                install(own, f"{source}[{extra}]")
+            if extra == "git":
+                venv.create(own, with_pip=True, symlinks=True)
+                pip(own, "install", f"git+{source.as_uri()}")
+            else:
+                shutil.copytree(base, own, symlinks=True, copy_function=os.link)
+            if extra not in ("wheel", "git"):
+                pip(own, "install", f"{wheel}[{extra}]")
             command = [own / "bin/python", *USES[extra].split()]
             ended = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             print(f"{extra}: {ended.stderr if ended.returncode else 'works'}", flush=True)
