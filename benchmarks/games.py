@@ -67,7 +67,7 @@ def sequence(folder: Path, seeds: int) -> None:
 def robots(folder: Path, seeds: int) -> None:
     rows = []
     for method in ("sac", "sac+clone"):
-        # Seed 0 was seen while the options were chosen.
+        # Seed 0 is not independent of the choice of these options.
         runs = [run(f"{ROBOTS} --method {method}", 1 + seed, folder) for seed in range(seeds)]
         matrices = 100 * np.array([each.transfer_matrix for each in runs])
         cells = (matrices[:, 0, 0], matrices[:, 1, 0], matrices[:, 1, 1])

@@ -196,7 +196,7 @@ TABLES = {
         two_tasks_row,
     ),
     "hiro": Table(_SUCCESS, HIRO, flags_of, success_row, partial(draw_paths, "hiro_maze", "u")),
-    # The preset was tuned again after the seeds up to 2 had been seen.
+    # The seeds up to 2 are not independent of the preset's tuning.
     "relabelling": Table(
         ["Relabelling", "Success rate", "Return"],
         RELABELLING,

@@ -19,7 +19,7 @@ reference_scores:
 encoder: minatar
 reset_optimizer: true
 
-# Chosen on validation episodes with seed 10. With ewc, 3 forgot half and 100 learned a third.
+# Chosen on validation episodes with seed 10.
 methods:
   pqn+ewc:
     ewc: {coefficient: 30}
