@@ -1,10 +1,14 @@
 """What the benchmarks' packages need before they behave as Gymnasium asks."""
 
+import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from pickle import PicklingError
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
@@ -62,12 +66,31 @@ def specs_for(makers: Iterable[Any]) -> list[EnvSpec]:
     """The registered ids that these may ask for. A worker has not run the user's script."""
     makers = list(makers)
     has_function = not all(isinstance(maker, str) for maker in makers)
-    return [
+    specs = [
         spec
         for name, spec in gym.registry.items()
         if name in makers
         or (has_function and not str(spec.entry_point).startswith(_SELF_REGISTERING))
     ]
+    # One that is not named may have nothing to do with the run.
+    return [spec for spec in map(_with_its_class, specs) if spec.id in makers or _can_travel(spec)]
+
+
+def _with_its_class(spec: EnvSpec) -> EnvSpec:
+    """A script's own class then travels whole, and a module is imported before its id arrives."""
+    module, _, name = str(spec.entry_point).partition(":")
+    found = (
+        None if module.startswith("gymnasium.") else getattr(sys.modules.get(module), name, None)
+    )
+    return spec if found is None else replace(spec, entry_point=found)
+
+
+def _can_travel(spec: EnvSpec) -> bool:
+    try:
+        cloudpickle.dumps(spec)
+    except (PicklingError, TypeError):
+        return False
+    return True
 
 
 def to_make(name: Any) -> Any:

@@ -90,6 +90,9 @@ def test_a_study_of_the_first_release_goes_on_as_it_began(tmp_path):
     path.write_text(json.dumps(manifest))
     ppo, trpo = configs(tmp_path, ["ppo", "trpo"], epochs=2, seeds=1)
     assert (ppo["epochs"], trpo["critic_epochs"]) == (2, 10)
+    # So does a pair that had not begun.
+    ppo, trpo = configs(tmp_path, ["ppo", "trpo"], epochs=2, setting="task_incremental_rl")
+    assert (ppo["epochs"], trpo["critic_epochs"]) == (2, 10)
 
 
 @pytest.mark.slow

@@ -313,4 +313,4 @@ def test_a_table_says_who_has_another_classifier_or_keeps_all_the_data(tmp_path)
     report = store(tmp_path, run("icarl", [1, 0.6], 99), run("er", [1, 0.2], 100))
     for text in (report.summary(), report.to_paper_table()):
         assert "For icarl the classifier is the nearest mean" in text
-        assert "The memory of er holds all 100 training samples." in text
+        assert "The memory of er is no smaller than the training set." in text

@@ -19,7 +19,7 @@ from sequoia_like.main import main
 
 def searched(space=None, **options):
     options = {"setting": "incremental_sl"} | options
-    return plan_search(options, space or {}, registered({}), DryRunner(True, None))
+    return plan_search(options, space or {}, registered(), DryRunner(True, None))
 
 
 @pytest.mark.slow
@@ -126,6 +126,7 @@ def test_a_preset_without_validation_data_gets_some():
     ("space", "options", "cause"),
     [
         ({"lerning_rate": [1]}, {}, "Did you mean 'learning_rate'"),
+        ({"method": ["er", "ewc"]}, {}, "Unknown option method"),
         ({"learning_rate": {"low": -1, "high": 1}}, {}, "must be a number above 0"),
         ({"learning_rate": {"low": 2, "high": 1}}, {}, "low the smaller"),
         ({"learning_rate": {"lo": 2}}, {}, "Did you mean 'low'"),
@@ -171,4 +172,4 @@ def test_the_samplers_arguments_do_not_depend_on_optunas_defaults(monkeypatch):
 def test_no_value_is_tried_twice_while_another_is_left():
     dimensions = {"x": Dimension(Space(choices=(0.3, 1, 3, 10)), is_whole=False)}
     draws = suggest_draws(dimensions, [], True, 4, defaults={"x": 1.0})
-    assert sorted(dimensions["x"].value(each["x"]) for each in draws[:3]) == [0.3, 3, 10]
+    assert sorted(dimensions["x"].value(each["x"]) for each in draws[1:]) == [0.3, 3, 10]

@@ -25,9 +25,10 @@ class Registered:
     environments: list[Any]
 
 
-def registered(options: Mapping[str, Any]) -> Registered:
-    dataset, specs = options.get("dataset", ()), []
-    listed = dataset if isinstance(dataset, list | tuple) else [dataset]
+def registered(*of_runs: Mapping[str, Any]) -> Registered:
+    """For the runs that have these options."""
+    datasets, specs = [options.get("dataset", ()) for options in of_runs], []
+    listed = [x for each in datasets for x in (each if isinstance(each, list | tuple) else [each])]
     makers = [next(iter(each), "") if isinstance(each, Mapping) else each for each in listed]
     if "gymnasium" in sys.modules:
         from sequoia_like.envs.packages import specs_for

@@ -94,7 +94,7 @@ def caveats_of(contenders: Sequence[Contender]) -> str:
         )
     memories = budgets_of(contenders).get("buffer_size", {})
     if whole := [name for name, size in memories.items() if 0 < train <= size]:
-        sentences.append(f"The memory of {listed(whole)} holds all {train:,} training samples.")
+        sentences.append(f"The memory of {listed(whole)} is no smaller than the training set.")
     return " ".join(sentences)
 
 

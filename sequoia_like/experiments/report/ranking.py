@@ -153,7 +153,7 @@ class Ranking:
         sign = 1 if self.headline.lower_is_better(self.example) else -1
         means = [sign * fmean(_scores(row.contender, self.headline)) for row in self.rows]
         best = self.rows[means.index(min(means))]
-        return None if best.rank == 1 else best.contender.name
+        return None if best.rank == 1 or self.statistic is mean else best.contender.name
 
     def _is_like_best(self, row: Row) -> bool | None:
         """None if it was not tested."""

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -168,7 +169,7 @@ class Grid:
         try:
             head = {n: v for n, v in (self.shared | own).items() if n == "output_head"}
             own_names = Choices(base | head).own_names
-            typed = self._shared_names(own_names, earlier)
+            typed = self._shared_names(own_names)
             shared = {name: self.shared[as_typed] for name, as_typed in typed.items()}
             typed_own = {own_names.get(name, name): name for name in own}
             own = with_own_names(own, own_names)
@@ -197,18 +198,22 @@ class Grid:
         self._note_default_memory(entry, problem, run)
         return Pair(problem, entry.name, run)
 
-    def _shared_names(self, own_names: Mapping[str, str], earlier: list[Path]) -> dict[str, str]:
+    def _shared_names(self, own_names: Mapping[str, str]) -> dict[str, str]:
         """From one method's names for the study's options to the names that they were given by.
 
         A common name does not reach a method that is also given its own. Nor did it in release
-        0.1.0, whose runs go on as they began.
+        0.1.0, whose studies go on as they began.
         """
-        is_old = any(has_begun(run) and "when_absent" not in read_manifest(run) for run in earlier)
         return {
             own_names.get(name, name): name
             for name in self.shared
-            if name not in own_names or not (is_old or own_names[name] in self.shared)
+            if name not in own_names or not (own_names[name] in self.shared or self._is_old)
         }
+
+    @cached_property
+    def _is_old(self) -> bool:
+        runs = filter(has_begun, self.directory.glob("*/*/seed_*"))
+        return any("when_absent" not in read_manifest(run) for run in runs)
 
     def _note_override(self, entry: Entry, name: str, value: Any, option: Option) -> None:
         """The entry has its own `value` for an option that the whole study was given."""

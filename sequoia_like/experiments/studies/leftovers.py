@@ -76,7 +76,8 @@ def finish_leftovers(options: BatchOptions, runs: list[Path]) -> None:
             with working_in(place), closing(make_engine(options, options.progress)) as engine:
                 own = [request for request in requests if request.working_directory == place]
                 dry_runner = DryRunner(engine.is_here, None)
-                plan, jobs = engine.prepare(partial(_plan, own, registered({}), dry_runner)), []
+                known = registered(*(request.options or {} for request in own))
+                plan, jobs = engine.prepare(partial(_plan, own, known, dry_runner)), []
                 for run in (run for run in runs if run.parent in plan):
                     cell, checked = read_record(run / CELL), plan[run.parent]
                     if isinstance(checked, str):

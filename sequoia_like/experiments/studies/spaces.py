@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sequoia_like.core.common_names import with_own_names
 from sequoia_like.core.errors import UserError
 from sequoia_like.core.options import coerce
 from sequoia_like.core.search import Space, declared_space
@@ -39,7 +40,7 @@ def plan_search(
     options = {**options, "evaluate_on": "validation"}
     if choices.preset_options.get("val_fraction") == 0:
         options.setdefault("val_fraction", _VALIDATION_SHARE)
-    overrides = choices.as_in_table(overrides)
+    overrides = with_own_names(flattened(overrides, choices.recipe), choices.own_names)
     old_values = {} if design is None else choices.values_to_keep(design)
     known: Mapping[str, Any] = choices.table
     if design is not None:

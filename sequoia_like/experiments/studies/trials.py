@@ -83,7 +83,8 @@ def suggest_draws(
                 if values_of(draw := study.ask(distributions).params) not in tried:
                     break
             drawn.append(draw)
-            tried.append(values_of(draw))
+            # The defaults take the place of a sweep's very first draw.
+            tried += [values_of(draw)] if history or len(drawn) > 1 else []
         return drawn
     finally:
         optuna.logging.set_verbosity(verbosity)

@@ -73,7 +73,9 @@ class ObservationCodec:
                 shape = np.shape(convert(observation if key is None else observation[key]))
             except (IndexError, KeyError, TypeError, ValueError) as error:
                 return repr(error)
-            if shape != self.boxes[key].shape:
+            wanted = self.boxes[key].shape
+            # It may lack first axes of size 1, as `write` still takes it whole.
+            if not shape or (1,) * (len(wanted) - len(shape)) + shape != wanted:
                 return f"{'it' if key is None else key} has shape {shape}"
         return None
 

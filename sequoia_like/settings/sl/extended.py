@@ -99,7 +99,7 @@ class ExtendedSamples(SampleSource):
         for number, checksums in found.items():
             self._checksums[number] = int(checksums.sum())
             self._markers[number] = markers_of(checksums)
-        check_overlap(train, self._markers[:task], known.features is not None)
+        check_overlap(train, self._markers[:task], len(train.x.shape) == 4)
         self._join(train, tests)
         self._set_evaluation_batch_size(config)
         batches = -(-len(self._train) // self.batch_size)

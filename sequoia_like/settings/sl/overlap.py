@@ -12,7 +12,7 @@ from sequoia_like.core.errors import UserError, warn
 from sequoia_like.settings.sl.data import Part, row_checksums
 
 _MOST_KEPT = 64
-# Checksums collide, and data has a few copies by chance. A table's rows may well all recur.
+# Checksums collide, and data has a few copies by chance. Rows of numbers may well all recur.
 _SOME, _MOST = 0.05, 0.5
 
 
@@ -21,7 +21,7 @@ def markers_of(checksums: np.ndarray) -> np.ndarray:
     return np.unique(checksums)[:_MOST_KEPT]
 
 
-def check_overlap(train: Part, markers: Sequence[np.ndarray], is_table: bool) -> None:
+def check_overlap(train: Part, markers: Sequence[np.ndarray], are_images: bool) -> None:
     if not any(map(len, markers)):
         return
     new = row_checksums(train.x, train.y)
@@ -31,7 +31,7 @@ def check_overlap(train: Part, markers: Sequence[np.ndarray], is_table: bool) ->
         f"About {shares[task]:.0%} of the test samples of task {task} are among the new training "
         "samples, so the scores would be too high. Give only the data that the run has not seen."
     )
-    if shares[task] >= _MOST and not is_table:
+    if shares[task] >= _MOST and are_images:
         raise UserError(message)
-    if shares[task] >= (_MOST if is_table else _SOME):
+    if shares[task] >= (_SOME if are_images else _MOST):
         warn(message)

@@ -1,14 +1,17 @@
 """What users get wrong in environments of their own."""
 
+import threading
 from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 
 from sequoia_like import Config, UserError
 from sequoia_like.core.errors import SequoiaWarning
+from sequoia_like.envs.packages import specs_for
 from sequoia_like.experiments import run_study
 from sequoia_like.methods import make_method
 from sequoia_like.settings.rl.tasks import TaskSet
@@ -49,6 +52,19 @@ def test_an_environment_may_refuse_a_random_action():
             raise ValueError("illegal")
 
     assert tasks(Strict, task_schedule=[{"length": 3}, {"length": 4}]).count == 2
+
+
+def test_an_observation_may_lack_a_first_axis_of_one():
+    assert tasks(type("Row", (Counter,), {"observation_space": Box(0, 9, (1, 2))})).count == 2
+
+
+def test_an_id_that_cannot_travel_stays_behind_unless_it_is_named(monkeypatch):
+    for name, arguments in (("Locked-v0", {"lock": threading.Lock()}), ("Plain-v0", {})):
+        spec = EnvSpec(name, "tests.support.envs:Counter", kwargs=arguments)
+        monkeypatch.setitem(gym.registry, name, spec)
+    sent = {spec.id: spec for spec in specs_for([Counter])}
+    assert "Locked-v0" not in sent and sent["Plain-v0"].entry_point is Counter
+    assert [spec.id for spec in specs_for(["Locked-v0"])] == ["Locked-v0"]
 
 
 class Derived(Counter):
