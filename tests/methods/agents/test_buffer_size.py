@@ -3,6 +3,7 @@
 import json
 from functools import partial
 
+import numpy as np
 import pytest
 from gymnasium.wrappers import DtypeObservation
 
@@ -27,7 +28,7 @@ def film(**options):
     [
         ({"wrappers": STACK}, 1),
         ({"frame_stack": 4}, 1),
-        ({"wrappers": [STACK, partial(DtypeObservation, dtype=float)]}, 4),
+        ({"wrappers": [STACK, partial(DtypeObservation, dtype=np.float64)]}, 4),
     ],
 )
 def test_the_default_buffer_is_sized_for_what_is_stored(options, bytes_per_pixel):

@@ -28,6 +28,9 @@ from tests.support.agents import SMALL
 from tests.support.data import tiny
 from tests.support.systems import SYSTEMS
 
+# Each release of Gymnasium has one version of it.
+TAXI = max(name for name in gym.registry if name.startswith("Taxi-"))
+
 
 class Showing(gym.Env):
     """Its observation is always the same sample of its space."""
@@ -206,10 +209,8 @@ def test_a_loaded_or_extended_agent_keeps_its_masks(tmp_path):
 
 def test_a_method_that_ignores_the_mask_is_told():
     with pytest.warns(SequoiaWarning, match="action mask forbids"):
-        tiny("incremental_rl", dataset="Taxi-v4", nb_tasks=1, test_episodes_per_task=9).apply(
-            Watching()
-        )
-    setting = tiny("incremental_rl", dataset="Taxi-v4", nb_tasks=1, action_masks=False)
+        tiny("incremental_rl", dataset=TAXI, nb_tasks=1, test_episodes_per_task=9).apply(Watching())
+    setting = tiny("incremental_rl", dataset=TAXI, nb_tasks=1, action_masks=False)
     setting.apply(method := Watching())
     assert method.seen.action_mask is None
 
@@ -256,7 +257,7 @@ def test_scores_are_normalised_by_task():
 @pytest.mark.parametrize(
     "options",
     [
-        {"dataset": "Taxi-v4", "wrappers": [{"ClipReward": {"min_reward": 0, "max_reward": 1}}]},
+        {"dataset": TAXI, "wrappers": [{"ClipReward": {"min_reward": 0, "max_reward": 1}}]},
         {"dataset": "CartPole-v1"},
         {"dataset": ["MinAtar/Breakout-v0", "MinAtar/Breakout-v1"]},
     ],
