@@ -17,6 +17,7 @@ from sequoia_like.methods import make_method
 from tests.support.crashes import Crash
 from tests.support.data import tiny
 from tests.support.spies import same_model, trained, with_fit
+from tests.support.waiting import wait_for
 
 
 def column(path, name):
@@ -129,11 +130,9 @@ def test_a_resumed_run_continues_the_same_wandb_run(tmp_path, offline_wandb):
     run_id = json.loads((tmp_path / "run.json").read_text())["id"]
     files = sorted(tmp_path.glob("wandb/offline-run-*/*.wandb"))
     assert {file.name for file in files} == {f"run-{run_id}.wandb"}
-    recorded = files[-1].read_bytes()
-    assert all(
-        text in recorded
-        for text in (b"trial", b"buffer_size", b"train/er/loss", b"results/forgetting")
-    )
+    texts = (b"trial", b"buffer_size", b"train/er/loss", b"results/forgetting")
+    # An older wandb may still be writing when `finish` has returned.
+    wait_for(lambda: all(text in files[-1].read_bytes() for text in texts))
     (table,) = files[-1].parent.glob("files/media/table/transfer_matrix*")
     assert [
         row[1:] for row in json.loads(table.read_text())["data"]
