@@ -66,14 +66,14 @@ class Choices:
         self.setting = None if setting is None else get_setting(str(setting))
         self.recipe = None if method is None else Recipe.parse(str(method))
 
-        self.user_options = self._flattened(from_file) | self._flattened(options)
+        by_user = self._flattened(from_file) | self._flattened(options)
         self.preset_options = self._flattened(preset.options)
         if preset.published:
             self.preset_options["compare_with"] = str(chosen["preset"])
         if self.recipe is not None:
             for name in (self.recipe.learner_name, *self.recipe.strategies, self.recipe.name):
                 self.preset_options |= self._flattened(preset.methods.get(name, {}))
-        given = self.preset_options | self.user_options
+        given = self.preset_options | by_user
         if "evaluate_tasks" in self.preset_options and _needs_all_tasks(given):
             self.preset_options["evaluate_tasks"] = "all"
         self.table = option_table(self.setting, self.recipe, given)

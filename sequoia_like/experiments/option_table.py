@@ -14,6 +14,8 @@ from sequoia_like.settings import Setting
 
 # The setting's options that say how its data is served. Methods may differ in them.
 SERVING = ("batch_size", "num_envs", "env_workers", "num_workers", "memory_limit_gb")
+# The endings of the strategies' flags that size their memory.
+OF_MEMORY = (".buffer_size", ".rows_per_class")
 # They say how a run is carried out or logged, and change no score.
 SCORE_NEUTRAL = (
     "num_workers",

@@ -67,10 +67,7 @@ class Job:
     options: Mapping[str, Any]
     directory: Path
     demands: Demands
-    classes: Registered = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "classes", registered(self.options))
+    classes: Registered = field(default_factory=registered)
 
     def options_with(self, copies: Mapping[Path, Path]) -> dict[str, Any]:
         """Its options, with the copy of each file that it reads in place of the original."""

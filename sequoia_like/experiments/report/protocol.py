@@ -80,10 +80,7 @@ def _answers_by_nearest_mean(run: Results) -> bool:
 
 def caveats_of(contenders: Sequence[Contender]) -> str:
     """What makes rows less comparable than they look, beside their budgets."""
-    sentences, train = (
-        [],
-        sum(t.get("train_samples", 0) for t in contenders[0].runs[0].results.tasks),
-    )
+    sentences = []
     by_means = [
         row.name for row in contenders if any(_answers_by_nearest_mean(r.results) for r in row.runs)
     ]
@@ -92,6 +89,7 @@ def caveats_of(contenders: Sequence[Contender]) -> str:
             f"For {listed(by_means)} the classifier is the nearest mean of the exemplars, and not "
             "the head. The metrics head_last and head_average score the head."
         )
+    train = sum(task.get("train_samples", 0) for task in contenders[0].runs[0].results.tasks)
     memories = budgets_of(contenders).get("buffer_size", {})
     if whole := [name for name, size in memories.items() if 0 < train <= size]:
         sentences.append(f"The memory of {listed(whole)} is no smaller than the training set.")

@@ -13,7 +13,7 @@ from sequoia_like.core.plain import to_plain
 from sequoia_like.core.results.results import Results
 from sequoia_like.experiments.experiment import Choices
 from sequoia_like.experiments.flags import shown_value
-from sequoia_like.experiments.option_table import SCORE_NEUTRAL
+from sequoia_like.experiments.option_table import OF_MEMORY, SCORE_NEUTRAL
 from sequoia_like.experiments.presets import Preset, Published, with_figures
 from sequoia_like.experiments.report.known_data import why_taken_for
 from sequoia_like.methods.factory import flattened
@@ -95,7 +95,7 @@ def published_beside(runs: Sequence[Results], name: str | None) -> Beside | None
 
 def _is_major(name: str, choices: Choices) -> bool:
     is_of_problem = name in choices.table and choices.table[name].owner == "setting"
-    return is_of_problem or name.endswith((".buffer_size", ".rows_per_class"))
+    return is_of_problem or name.endswith(OF_MEMORY)
 
 
 def _departures(

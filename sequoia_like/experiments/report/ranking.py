@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from sequoia_like.core.headlines import ANALYSIS, MEANINGS, OBJECTIVE, OF_CURVES, with_partner
+from sequoia_like.core.phrases import counted
 from sequoia_like.experiments.headline import Headline
 from sequoia_like.experiments.report.budgets import in_words, listed, unequal_budgets
 from sequoia_like.experiments.report.costs import COSTS, cost_text, costs_to_show, mean_costs
@@ -150,10 +151,12 @@ class Ranking:
 
     def _best_by_the_mean(self) -> str | None:
         """If it is another row. The table for a paper shows the mean."""
+        if self.statistic is mean:
+            return None
         sign = 1 if self.headline.lower_is_better(self.example) else -1
         means = [sign * fmean(_scores(row.contender, self.headline)) for row in self.rows]
         best = self.rows[means.index(min(means))]
-        return None if best.rank == 1 or self.statistic is mean else best.contender.name
+        return None if best.rank == 1 else best.contender.name
 
     def _is_like_best(self, row: Row) -> bool | None:
         """None if it was not tested."""
@@ -189,7 +192,7 @@ class Ranking:
         if (needed := closest.estimate.seeds_to_settle(closest.level)) is None:
             return f"{text} Even {MOST_SEEDS:,} seeds would probably not settle it for {names[0]}."
         more = needed - closest.estimate.seeds
-        return f"{text} About {more} more seed{'s' * (more > 1)} would settle it for {names[0]}."
+        return f"{text} About {counted(more, 'more seed')} would settle it for {names[0]}."
 
     def is_comparable(self, metric: str) -> bool:
         """Whether the rows that have this metric have measured it alike."""

@@ -17,7 +17,7 @@ from sequoia_like.core.plain import identified, to_plain
 from sequoia_like.experiments.config_files import read_layers
 from sequoia_like.experiments.engines.jobs import Registered, register
 from sequoia_like.experiments.experiment import Choices
-from sequoia_like.experiments.option_table import SERVING, Option
+from sequoia_like.experiments.option_table import OF_MEMORY, SERVING, Option
 from sequoia_like.experiments.presets import load_preset
 from sequoia_like.experiments.studies.dry_run import CheckedRun, DryRunner
 from sequoia_like.experiments.studies.request import method_name, refuse_single_run_options
@@ -29,7 +29,6 @@ from sequoia_like.settings import get_setting
 _FILES = (".yaml", ".yml", ".json")
 # The run's options that a method may have for itself.
 _HARDWARE = ("device", "threads", "eval_batch_size")
-_MEMORY = (".buffer_size", ".rows_per_class")
 _LONGEST_FOLDER_NAME = 80
 # Control characters, line separators and lone surrogates.
 _BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -250,13 +249,14 @@ class Grid:
         """The report would say that the budgets differ, but only after all the training."""
         if problem.preset is None:
             return
-        choices, methods = Choices(run.options), load_preset(problem.preset).methods
-        of_others = {name for each in methods.values() for name in flattened(each)}
-        if not any(name.endswith(_MEMORY) for name in of_others):
+        methods = load_preset(problem.preset).methods.values()
+        if not any(name.endswith(OF_MEMORY) for each in methods for name in flattened(each)):
             return
-        given = {name for name in choices.method_options() if name.endswith(_MEMORY)}
+        choices = Choices(run.options)
+        if any(name.endswith(OF_MEMORY) for name in choices.method_options()):
+            return
         for name, size in flattened(run.resolved, choices.recipe).items():
-            if name.endswith(_MEMORY[0]) and not given:
+            if name.endswith(".buffer_size"):
                 self.notes.append(
                     f"The preset {problem.preset} has no values for {entry.name}, which keeps its "
                     f"default {name} of {size}."

@@ -85,5 +85,5 @@ def finish_leftovers(options: BatchOptions, runs: list[Path]) -> None:
                         advance(f"{title_of(cell)} FAILED: {checked}")
                     else:
                         seeded = checked.options | {"seed": cell["seed"]}
-                        jobs.append(Job(title_of(cell), seeded, run, checked.demands))
+                        jobs.append(Job(title_of(cell), seeded, run, checked.demands, known))
                 Runner(engine, advance).run(jobs)

@@ -181,9 +181,8 @@ class _Study:
             if isinstance(pair.run, str):
                 continue
             cell = {"name": pair.name, "problem": pair.problem.name, "seed": seed}
-            job = Job(
-                title_of(cell), pair.run.options | {"seed": seed}, directory, pair.run.demands
-            )
+            options = pair.run.options | {"seed": seed}
+            job = Job(title_of(cell), options, directory, pair.run.demands, self.grid.classes)
             announce(job, cell)
             if self.options.cell in (None, number):
                 jobs.append(job)

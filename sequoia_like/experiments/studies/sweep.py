@@ -131,7 +131,7 @@ class _Sweep:
         self.options, self.fixed = split(self.given, SweepOptions)
         if self.fixed.get("evaluate_on", "validation") != "validation":
             raise UserError("A sweep selects on validation data, never on test: drop evaluate_on.")
-        self.directory = self.options.directory
+        self.directory, self.classes = self.options.directory, registered(self.fixed)
         self.trials: list[Trial] = []
         self.objective_name, self.lower_is_better = "score", False
 
@@ -145,9 +145,7 @@ class _Sweep:
             dry_runner = DryRunner(engine.is_here, options.cpus_per_run)
             design = read_record(self.directory / SWEEP).get("design")
             self.search: Search = engine.prepare(
-                partial(
-                    plan_search, first, options.space or {}, registered(first), dry_runner, design
-                )
+                partial(plan_search, first, options.space or {}, self.classes, dry_runner, design)
             )
             options.check_effect([self.search.run.demands])
             with (
@@ -234,7 +232,7 @@ class _Sweep:
         for seed in self.options.seeds:
             options = run.options | self._values(number) | {"seed": seed}
             directory = self._folder(number) / f"seed_{seed}"
-            jobs.append(Job(f"{name}, seed {seed}", options, directory, run.demands))
+            jobs.append(Job(f"{name}, seed {seed}", options, directory, run.demands, self.classes))
             problem, method = run.resolved["setting"], run.resolved["method"]
             announce(jobs[-1], {"name": name, "problem": problem, "seed": seed, "tunes": method})
         return jobs
