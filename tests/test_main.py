@@ -14,7 +14,7 @@ from sequoia_like.experiments.option_topics import TOPIC_OF
 from sequoia_like.experiments.presets import preset_names
 from sequoia_like.experiments.reference_pages import write_pages
 from sequoia_like.main import main
-from sequoia_like.methods import catalogue
+from sequoia_like.methods import Strategy, catalogue
 from sequoia_like.methods.factory import Recipe
 from sequoia_like.methods.papers import papers_of
 from sequoia_like.methods.registry import METHODS, STRATEGIES
@@ -97,6 +97,7 @@ def test_mappings_and_a_heads_options_can_be_flags(run, tmp_path):
         ("--setting incremental_sl --trainer_options '{callbacks: [Timer]}'", "Lightning objects"),
         ("--setting incremental_rl --method ppo --n_steps 8", "Did you mean '--rollout_length'"),
         ("--setting incremental_rl --method sac --ent_coef 1", "Did you mean '--temperature'"),
+        ("--setting incremental_rl --method ppo --batch_size 8", "_rl. Did you mean '--minibatch"),
         ("--setting incremental_sl --epochs 2", "Did you mean '--max_epochs'"),
         ("--setting incremental_rl --task_schedule '{g: [1, 2]}' '{}'", "[1, 2] is not a number"),
         ("--setting incremental_sl --method der++", "derpp"),
@@ -224,3 +225,22 @@ def test_a_terminal_gets_progress_bars_and_a_terminated_run_does_not_exit_with_0
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 128 + signal.SIGTERM
     os.close(ours)
+
+
+@pytest.mark.filterwarnings("ignore:.*has no checkpoint yet")
+def test_an_interrupted_run_says_how_to_go_on(run, tmp_path, monkeypatch):
+    class Interrupting(Strategy):
+        def after_step(self, step):
+            raise KeyboardInterrupt
+
+    monkeypatch.chdir(tmp_path)
+    STRATEGIES.add(Interrupting, "interrupting")
+    line = "--setting continual_sl --method interrupting"
+    assert "If it had an output_dir: sequoia-like resume DIR" in run(line, status=130).err
+    for again in (f"{line} --output_dir 'my run'", "resume 'my run'"):
+        assert "To go on: sequoia-like resume 'my run'" in run(again, status=130).err
+
+
+def test_a_missing_module_gets_no_hint_about_a_files_name(run):
+    said = run("--setting incremental_sl --method mine:Mine", status=2).err
+    assert "Cannot load the method 'mine:Mine'" in said and ".py" not in said

@@ -148,3 +148,25 @@ def test_names_stay_text_and_wide_matrices_are_shown_whole(tmp_path):
     assert got.method in got.summary()
     assert got.summary().count("0.1234") >= 23 * 23
     got.save_to_dir(tmp_path)
+
+
+def test_a_summary_says_how_the_data_was_divided():
+    tasks = [{"train_samples": 900, "scored_samples": size} for size in (30, 10)]
+    text = results(np.eye(2), tasks=tasks, labels=list("abc")).summary()
+    assert "2 tasks, 3 classes and 1,800 training samples. Each task has 10 to 30 test" in text
+    text = results(np.eye(1), tasks=tasks[:1], objective_name="mse").summary()
+    assert "has 1 task and 900 training samples. Each task has 30 test samples." in text
+    assert "The run has" not in results(np.eye(2)).summary()
+
+
+def test_one_task_is_not_said_to_be_permuted():
+    fields = {"objective_name": "episode_return", "config": {"shift": "permute"}}
+    assert "permute" in results(np.eye(2), **fields).summary()
+    assert "permute" not in results(np.eye(1), **fields).summary()
+
+
+@pytest.mark.parametrize("headline", [None, "pooled_last"])
+def test_a_metric_that_equals_another_is_shown_only_as_the_headline(headline):
+    got = results(np.eye(2), tasks=[{"scored_samples": 5}] * 2, config={"headline": headline})
+    assert ("pooled_last" in got.summary()) == bool(headline)
+    assert "pooled_average" not in got.summary()

@@ -45,15 +45,15 @@ def test_minatars_games_go_together():
 def test_coras_metrics_by_hand():
     # As returns, the rows are 2 0 4, 10 5 4, 6 20 8 and 5 10 2.
     scores = (np.array([[2, 0, 4], [10, 5, 4], [6, 20, 8], [5, 10, 2]]) - 1) / 2
-    metrics = Results(
+    results = Results(
         **{"setting": "", "method": "", "seed": 0, "lower_is_better": False},
         objective_name="normalised_return",
         initial_scores=scores[0],
         transfer_matrix=scores[1:],
         tasks=[{"reference_scores": [1, 3]}] * 3,
-    ).metrics
-    assert metrics["isolated_forgetting"] == pytest.approx(10 * (4 / 10 + 1 / 10 + 10 / 20) / 3)
-    assert metrics["isolated_transfer"] == pytest.approx(10 * (5 / 20 + 0 / 8 + 4 / 8) / 3)
+    )
+    assert results.isolated_forgetting == pytest.approx(10 * (4 / 10 + 1 / 10 + 10 / 20) / 3)
+    assert results.isolated_transfer == pytest.approx(10 * (5 / 20 + 0 / 8 + 4 / 8) / 3)
 
 
 def test_ataris_learner_has_lives_and_clipped_rewards_but_the_game_is_scored():

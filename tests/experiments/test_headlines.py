@@ -238,3 +238,9 @@ def test_a_preset_without_figures_is_nothing_to_compare_with():
     assert make_experiment(preset="split_mnist_class").config.compare_with is None
     with pytest.raises(UserError, match="no published figures"):
         make_experiment(setting="incremental_sl", compare_with="split_mnist_class")
+
+
+@pytest.mark.parametrize("options", [{}, {"learning_rate": 0.01}])
+def test_a_papers_table_names_the_rows_that_depart_from_the_protocol(preset, options):
+    table = preset(**options).to_paper_table()
+    assert ("The runs of er depart from the published protocol." in table) == bool(options)

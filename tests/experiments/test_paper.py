@@ -190,3 +190,9 @@ def test_a_local_encoders_folder_stays_out_of_the_paper(tmp_path):
     store(tmp_path, *seeds("a", [0.8, 0.9], config={"encoder": "hf//home/author/models/tiny"}))
     table = Report.load(tmp_path).to_paper_table()
     assert "hf/tiny" in table and "author" not in table
+
+
+def test_the_columns_of_continual_world_say_which_measures_they_are(tmp_path):
+    store(tmp_path, made(name="success", auc=[0.6, 0.6], reference_auc=[0.2, 0.2]))
+    report = Report.load(tmp_path, metrics=["cw_forgetting", "forward_transfer_auc"])
+    assert re.search(r"Forgetting \(CW\).* & Forward transfer \(AUC\)", report.to_paper_table())

@@ -314,3 +314,27 @@ def test_a_table_says_who_has_another_classifier_or_keeps_all_the_data(tmp_path)
     for text in (report.summary(), report.to_paper_table()):
         assert "For icarl the classifier is the nearest mean" in text
         assert "The memory of er is no smaller than the training set." in text
+
+
+def test_a_caption_is_silent_if_the_mean_has_the_same_winner(tmp_path):
+    high, low = [5, 5.1, 5.2, 5.3], [1, 4, 4.5, 6]
+    runs = [*seeds("a", high, name="episode_return"), *seeds("b", low, name="episode_return")]
+    assert "plain mean" not in store(tmp_path, *runs).summary()
+
+
+def test_a_problem_that_knows_no_success_gets_no_rate_from_another(tmp_path):
+    judged = made(name="episode_return", setting="incremental_rl", success_rate=0.6)
+    report = store(tmp_path, judged, made(name="episode_return", setting="continual_rl"))
+    assert {results.success_rate for results in report.results} == {0.6, None}
+
+
+def test_a_classifier_that_all_rows_have_is_no_caveat(tmp_path):
+    pooled = {"accuracy": [1, 0.6], "head": [1, 0.2], "nearest_mean": [1, 0.6]}
+    report = store(tmp_path, made("icarl", pooled=pooled), made("scr", pooled=pooled))
+    assert "the classifier is" not in report.summary() + report.to_paper_table()
+
+
+def test_a_folder_with_only_an_unscored_run_names_it_in_full(tmp_path):
+    refusal = pytest.raises(UserError, match="no finished run that can be ranked")
+    with pytest.warns(match=re.escape(f"{tmp_path / '0'} is not ranked")), refusal:
+        store(tmp_path, made(transfer_matrix=[[1, 0], [np.nan, 1]]))

@@ -15,7 +15,7 @@ from tests.support.crashes import Crash
 from tests.support.data import blobs, tiny
 
 
-def run(folder, at=None, do=None):
+def run(folder, at=None, do=None, **of_method):
     """Its tasks take 24 and 12 updates."""
 
     class Doing(Strategy):
@@ -26,7 +26,7 @@ def run(folder, at=None, do=None):
             if self.updates == at:
                 do()
 
-    method = make_method("baseline", max_epochs=2)
+    method = make_method("baseline", max_epochs=2, **of_method)
     method.use_strategies([Doing()])
     options = {"dataset": blobs(range(6)), "increment": [4, 2], "val_fraction": 0}
     return tiny("incremental_sl", **options).apply(method, Config(output_dir=folder))
@@ -76,3 +76,33 @@ def test_a_silent_or_dead_run_is_not_running():
         pass
     if here := heartbeat._machine():
         assert not heartbeat.is_alive(beat | {"machine": here, "process": ended.pid})
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    ("done", "seconds", "whole"),
+    [(0.001, 59, None), (0.001, 60, 60_000), (0.01, 1, 100), (0, 600, None)],
+)
+def test_the_pace_is_judged_after_a_hundredth_of_the_run_or_a_minute(
+    done, seconds, whole, tmp_path
+):
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, 1, interrupt)
+    path = tmp_path / "status.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"done": done, "seconds": seconds}))
+    assert statuses(tmp_path)[0].seconds == pytest.approx(whole)
+
+
+def test_a_longer_first_task_is_not_whole_before_its_own_last_epoch(tmp_path):
+    def done_after(updates):
+        with pytest.raises(KeyboardInterrupt):
+            run(tmp_path / str(updates), updates, interrupt, first_task_epochs=4)
+        return statuses(tmp_path / str(updates))[0].done
+
+    # The tasks now take 48 and 12 updates.
+    first = done_after(48)
+    assert done_after(24) == pytest.approx(first / 2)
+    assert done_after(54) == pytest.approx((first + 1) / 2)

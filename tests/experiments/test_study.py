@@ -214,6 +214,7 @@ def test_pairs_that_the_data_rules_out_are_skipped(tmp_path):
     ("options", "cause"),
     [
         ({"lerning_rate": 1}, "Did you mean 'learning_rate'"),
+        ({"backbone": "mlp"}, "Did you mean 'encoder'"),
         ({"ewc": {"coefficient": 1}}, "No run of the study uses ewc.coefficient"),
         ({"task_inference": "last"}, "task_inference has no effect without multihead"),
         ({"methods": [{"method": "er", "max_epochs": 2}]}, "er has its own value"),

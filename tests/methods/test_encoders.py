@@ -10,7 +10,7 @@ from timm.models import save_for_hf
 from torch import nn
 from torchvision.transforms import v2
 
-from sequoia_like import UserError
+from sequoia_like import Config, UserError, load_model
 from sequoia_like.core.errors import SequoiaWarning
 from sequoia_like.methods.encoders.built_in import cosine_resnet32, resnet32
 from sequoia_like.methods.encoders.frozen import CachedEncoder
@@ -171,3 +171,23 @@ def test_cosine_resnet32_lacks_only_the_last_relu():
     plain, cosine = resnet32(space), cosine_resnet32(space)
     cosine.load_state_dict(plain.state_dict())
     assert cosine(x).min() < 0 and torch.equal(cosine[:-2](x).relu(), plain[:-2](x))
+
+
+def test_a_resnet_that_is_frozen_with_random_weights_gets_a_warning():
+    setting = tiny("incremental_sl", dataset=images(train=2, test=1), val_fraction=0)
+    with pytest.warns(SequoiaWarning, match="resnet32 is not pretrained"):
+        trained(setting, encoder="resnet32", freeze_encoder=True, max_steps=1)
+    # Any warning would be an error here.
+    trained(setting, encoder="resnet32", max_steps=1)
+    trained(setting, encoder="conv", freeze_encoder=True, max_steps=1)
+
+
+def test_loading_a_method_makes_no_cache_in_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    setting, config = tiny("incremental_sl", dataset=images()), Config(output_dir="run")
+    trained(setting, "ncm", config, encoder="conv", feature_cache="cache")
+    assert any((tmp_path / "cache").iterdir())
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(elsewhere)
+    load_model(tmp_path / "run").predict(images()[2])
+    assert not any(elsewhere.iterdir())

@@ -232,3 +232,8 @@ def test_a_changed_encoder_has_other_features_and_leaves_the_shared_ones_alone(c
         return method.model.encoder(x)
 
     assert not torch.allclose(features(Changing()), features())
+
+
+def test_an_encoder_that_returns_more_than_its_features_is_refused():
+    with pytest.raises(UserError, match="its features alone, since the method adds the heads"):
+        trained(tiny("incremental_sl"), encoder=nn.GRU(6, 4))

@@ -127,3 +127,13 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
         file.write(b"half")
         raise ZeroDivisionError
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_study_in_place_of_a_run_points_to_one_of_its_runs(tmp_path):
+    with pytest.raises(UserError, match=r"it has no run\.json\.$"):
+        load_method(tmp_path)
+    run = tmp_path / "incremental_sl/ncm/seed_0"
+    trained(tiny("incremental_sl"), "ncm", Config(output_dir=run))
+    with pytest.raises(UserError, match="It is a study") as refusal:
+        load_method(tmp_path)
+    assert str(refusal.value).endswith(f"one of its runs is {run}.")

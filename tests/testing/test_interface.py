@@ -163,3 +163,15 @@ def test_a_plugin_is_checked_by_its_name(monkeypatch, capsys):
 )
 def test_the_command_refuses(line, message, capsys):
     assert main(line.split()) == 2 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", [UserError, ValueError])
+def test_the_command_shows_a_traceback_unless_the_error_explains_itself(kind, capsys):
+    class Fussy(Strategy):
+        def load_state_dict(self, state):
+            raise kind("It cannot go on.")
+
+    registry.STRATEGIES.add(Fussy, "fussy")
+    assert main(["check", "fussy", "--setting", "multi_task_sl"]) == 1
+    said = capsys.readouterr().err
+    assert "It cannot go on" in said and ("Traceback" in said) == (kind is ValueError)

@@ -15,7 +15,7 @@ from sequoia_like.experiments import Report, make_experiment, resume
 from sequoia_like.experiments.trained.extending import gains_and_losses
 from sequoia_like.main import main
 from sequoia_like.methods import BaselineMethod, catalogue
-from tests.support.data import blobs, images, tiny
+from tests.support.data import blobs, images, lines, tiny
 from tests.support.own_files import run, write_flowers, write_pictures
 from tests.support.pairs import checkpoints, refusal, tiny_run, write_images
 
@@ -357,3 +357,33 @@ def test_the_classes_that_are_still_scored_are_shown_under_either_form_of_an_acc
     np.testing.assert_equal(results.class_accuracy().iloc[-1].to_numpy(), [np.nan, 1, 1])
     assert "The new classes are: 'blue'." in gains_and_losses(results)
     assert "does worst: 1.00 on 5 test samples" in gains_and_losses(results)
+
+
+def test_without_a_new_class_the_weakest_of_the_known_ones_is_named():
+    x, y, x_test, y_test = blobs()
+    run("first", write_classes("a.npz", (x, y, x_test, y_test), range(4)), "ncm", nb_tasks=1)
+    # Three of the nine new test samples of class 2 look like class 0.
+    x_test[18:21] = x_test[:3]
+    text = gains_and_losses(extend_run("first", (x, y, x_test, y_test), "next"))
+    assert "No class is new. Of all classes, 2 does worst: 0.83 on 18 test samples." in text
+
+
+def test_a_regression_is_extended_without_a_word_on_classes():
+    np.savez("a.npz", **dict(zip(NAMES, lines(), strict=True)))
+    run("first", "a.npz", "baseline", nb_tasks=1, max_steps=2)
+    text = gains_and_losses(extend_run("first", "a.npz", "next"))
+    assert "mse went from" in text and "class" not in text
+
+
+def test_rows_of_numbers_get_a_warning_only_if_most_old_test_rows_recur():
+    x, y, x_test, y_test = data = blobs(test=10)
+    run("first", write_classes("a.npz", data, range(4)), "ncm", nb_tasks=1)
+
+    def extend_with(count):
+        train = np.concatenate([x, x_test[:count]]), np.concatenate([y, y_test[:count]])
+        extend_run("first", (*train, x_test, y_test), f"with {count}")
+
+    # Any warning would be an error here.
+    extend_with(19)
+    with pytest.warns(UserWarning, match="About 50% of the test samples of task 0"):
+        extend_with(20)

@@ -243,3 +243,41 @@ def test_images_may_come_as_bytes_open_files_or_several_arguments(tmp_path, monk
     written = pd.read_csv("o.csv")
     assert written.file.tolist() == list(map(str, files))
     assert written.prediction.tolist() == ["red", "green"]
+
+
+def test_several_inputs_and_skipping_are_for_images_alone(flowers, pictures, tmp_path, capsys):
+    def refusal(*arguments):
+        assert main(["predict", *map(str, arguments), "--output", f"{tmp_path}/out.csv"]) == 2
+        return capsys.readouterr().err
+
+    (of_table, table, _), (of_pictures, files, _) = flowers, pictures
+    assert "Give one folder, table or array" in refusal(of_table, table, table)
+    assert "Give one folder, table or array" in refusal(of_pictures, files[0], files[0].parent)
+    assert "no effect without image files" in refusal(of_table, table, "--skip_broken_images")
+
+
+@pytest.mark.filterwarnings("always::sequoia_like.core.errors.SequoiaWarning")
+def test_a_folder_may_have_stray_files_and_broken_images_but_not_only_those(
+    pictures, tmp_path, capsys
+):
+    directory, files, _ = pictures
+    (folder := tmp_path / "new").mkdir()
+    for name in ("notes.txt", "broken.png"):
+        (folder / name).write_text("no picture")
+    output = tmp_path / "out.csv"
+    command = [
+        *map(str, ["predict", directory, folder, "--output", output, "--skip_broken_images"])
+    ]
+    assert main(command) == 2 and not output.exists()
+    said = capsys.readouterr().err
+    assert "Skipping 1 file other than images" in said and "nothing to predict for" in said
+    shutil.copy(files[0], folder / "whole.png")
+    assert main(command) == 0 and pd.read_csv(output).file.tolist() == [str(folder / "whole.png")]
+
+
+def test_an_unreadable_image_without_a_name_is_told_by_its_place(pictures):
+    directory, files, _ = pictures
+    model = load_model(directory)
+    for broken in (b"no picture", None):
+        with pytest.raises(UserError, match="Cannot read the image 1:"):
+            model.predict([files[0].read_bytes(), broken])

@@ -81,3 +81,13 @@ def test_a_milestone_that_is_never_reached_is_named():
 def test_options_that_cannot_take_effect_are_refused(setting, options, cause):
     with pytest.raises(UserError, match=cause):
         trained(tiny(setting), **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [({"first_task_milestones": [5]}, "first_task"), ({"first_task_epochs": 1}, "lr")],
+)
+def test_a_milestone_that_the_first_task_misses_names_the_option_that_holds_it(options, named):
+    with pytest.warns(match=f"set {named}_milestones") as caught:
+        values("lr", lr_schedule="step", lr_milestones=[1], max_epochs=2, **options)
+    assert len(caught) == 1

@@ -155,7 +155,7 @@ def test_hats_penalty_frees_units():
 
 
 def test_packnet_warns_where_early_stopping_leaves_no_retraining():
-    with pytest.warns(SequoiaWarning, match="without retraining"):
+    with pytest.warns(SequoiaWarning, match=r"without retraining.* raise packnet\.retrain"):
         trained(tiny("task_incremental_rl"), "packnet", validate_every=1, early_stopping_patience=1)
 
 

@@ -7,15 +7,16 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 
 from sequoia_like import Config, UserError
 from sequoia_like.core.errors import SequoiaWarning
 from sequoia_like.envs.packages import specs_for
 from sequoia_like.experiments import run_study
+from sequoia_like.experiments.engines.jobs import registered
 from sequoia_like.methods import make_method
 from sequoia_like.settings.rl.tasks import TaskSet
-from tests.support.data import tiny
+from tests.support.data import blobs, tiny
 from tests.support.envs import Counter
 
 
@@ -159,3 +160,73 @@ def test_a_studys_workers_know_an_id_that_the_script_has_registered(tmp_path):
     finally:
         del gym.registry["OfScript-v0"]
     assert results.objective == 7
+
+
+def test_an_observation_that_lacks_a_key_or_a_keys_shape_is_named():
+    def with_parts(**parts):
+        space = Dict({"position": Counter.observation_space})
+        return type(
+            "Keyed", (Counter,), {"observation_space": space, "_observation": lambda _: parts}
+        )
+
+    with pytest.raises(UserError, match=r"reset of Keyed .* KeyError\('position'\)"):
+        tasks(with_parts(place=np.zeros(2)))
+    with pytest.raises(UserError, match=r"position has shape \(3,\)"):
+        tasks(with_parts(position=np.zeros(3)))
+
+
+def test_a_number_in_place_of_an_array_of_one_is_refused():
+    members = {"observation_space": Box(0, 9, (1,)), "_observation": lambda _: 1.0}
+    with pytest.raises(UserError, match=r"it has shape \(\)"):
+        tasks(type("Bare", (Counter,), members))
+
+
+def test_a_wrapper_that_spoils_a_known_environment_is_noticed():
+    class Halving(gym.ObservationWrapper):
+        def observation(self, observation):
+            return observation[:2]
+
+    with pytest.raises(UserError, match=r"reset of CartPole-v1 .* has shape \(2,\)"):
+        tasks("CartPole-v1", wrappers=[Halving])
+
+
+def test_a_schedule_is_trusted_where_setting_an_attribute_runs_code():
+    class Forwarding(Derived):
+        def __setattr__(self, name, value):
+            super().__setattr__(name, value)
+            if name == "angle":
+                self.tag = np.cos(value)
+
+    # Any warning would be an error here.
+    assert tasks(Forwarding, task_schedule=[{"angle": 1}, {"angle": 0}]).count == 2
+
+
+def test_only_an_unknown_id_without_a_module_gets_the_hint_at_one():
+    with pytest.raises(UserError, match="write MODULE:Unheard-v0"):
+        tasks("Unheard-v0")
+    for dataset in ("tests.support.envs:Unheard-v0", {"CartPole-v1": {"colour": "red"}}):
+        with pytest.raises(UserError, match="Cannot make the environment") as refusal:
+            tasks(dataset)
+        assert "MODULE" not in str(refusal.value)
+
+
+def test_a_score_of_success_that_is_never_mentioned_gets_a_warning():
+    with pytest.warns(SequoiaWarning, match="no episode of this evaluation had success") as caught:
+        results = tiny("incremental_rl", dataset=Counter, score="success").apply(
+            make_method("random")
+        )
+    assert len(caught) == 1 and results.objective == 0
+
+
+def test_bounds_below_every_score_get_a_warning_too():
+    setting = tiny("incremental_rl", dataset=Counter, score_bounds=[-1, 1])
+    with pytest.warns(SequoiaWarning, match=r"outside the score_bounds \[-1.0, 1.0\]"):
+        setting.apply(make_method("random"), Config(eval_every=60, reference_runs=True))
+
+
+def test_a_studys_registrations_hold_the_ids_of_all_its_datasets_and_no_others(monkeypatch):
+    for name in ("Alone-v0", "Listed-v0", "Given-v0", "Unused-v0"):
+        monkeypatch.setitem(gym.registry, name, EnvSpec(name, Counter))
+    listed = ["Listed-v0", {"Given-v0": {"length": 4}}]
+    known = registered({"dataset": "Alone-v0"}, {"dataset": listed}, {"dataset": blobs()}, {})
+    assert [spec.id for spec in known.environments] == ["Alone-v0", "Listed-v0", "Given-v0"]

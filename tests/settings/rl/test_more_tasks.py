@@ -11,7 +11,12 @@ from pytorch_lightning import Callback
 from sequoia_like import Config, Method, Results, UserError
 from sequoia_like.experiments import make_experiment
 from sequoia_like.methods.encoders.built_in import grid
-from sequoia_like.settings import IncrementalRLSetting, MultiTaskRLSetting, TaskIncrementalRLSetting
+from sequoia_like.settings import (
+    IncrementalRLSetting,
+    IncrementalSLSetting,
+    MultiTaskRLSetting,
+    TaskIncrementalRLSetting,
+)
 from sequoia_like.settings.rl.physics import physics_of
 from tests.support.agents import short, small
 from tests.support.crashes import assert_resumes_exactly
@@ -194,10 +199,15 @@ def test_reference_runs_are_the_learner_alone_and_leave_the_method_trained():
 
 
 @pytest.mark.parametrize(
-    "setting", [IncrementalRLSetting(), MultiTaskRLSetting(score_bounds=(0, 1))]
+    ("setting", "need"),
+    [
+        (IncrementalRLSetting(), "score_bounds"),
+        (MultiTaskRLSetting(score_bounds=(0, 1)), "an RL setting with tasks in turn"),
+        (IncrementalSLSetting(), "an RL setting"),
+    ],
 )
-def test_reference_runs_need_bounds_and_tasks_in_turn(setting):
-    with pytest.raises(UserError, match="reference_runs needs"):
+def test_reference_runs_need_bounds_and_tasks_in_turn(setting, need):
+    with pytest.raises(UserError, match=f"reference_runs needs {need}"):
         trained(setting, config=Config(eval_every=10, reference_runs=True))
 
 

@@ -89,7 +89,7 @@ def test_permuted_tasks_are_distinct_even_from_mirror_images():
         len({(*task["observation_order"], np.prod(task["observation_signs"])) for task in told})
         == 4
     )
-    with pytest.raises(UserError, match="too small"):
+    with pytest.raises(UserError, match=r"too small .* Lower nb_tasks"):
         task_set(dataset="MountainCar-v0", shift="permute", nb_tasks=5)
 
 

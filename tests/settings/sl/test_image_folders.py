@@ -257,3 +257,10 @@ def test_pages_that_are_left_out_are_reported(tmp_path):
     copies(tmp_path, ".tif", lambda path: first.save(path, save_all=True, append_images=[second]))
     with pytest.warns(SequoiaWarning, match="only the first is read"):
         assert loaded(tmp_path).train.x.unique().tolist() == [7]
+
+
+def test_loose_images_are_told_to_go_into_a_folder_of_their_class(tmp_path):
+    with pytest.raises(UserError, match=r"and no folders of images\.$"):
+        loaded(tmp_path)
+    with pytest.raises(UserError, match="Put its images into a folder that is named after"):
+        loaded(tree(tmp_path, "cat") / "cat")
