@@ -3,10 +3,12 @@
 python benchmarks/reproduce.py --mnist FOLDER --fashion FOLDER --cifar100 FOLDER --output_dir DIR
 
 It needs the extras bench and pretrained. Runs that have finished are not repeated.
+It warns of each figure that is outside its tolerance in reference_tables.py.
 """
 
 import argparse
 import shlex
+import warnings
 from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -22,14 +24,14 @@ from sequoia_like.settings import IncrementalSLSetting
 from sequoia_like.settings.sl.datasets import load_dataset
 
 PAGE = Path(__file__).parents[1] / "docs/evidence/reproduction.md"
-JUDGED = ["Seeds", "Ours", "Reference", "Tolerance", "Verdict"]
+COMPARED = ["Seeds", "Ours", "Reference", "Difference"]
 TABLES = {
-    "mnist": (["Scenario", "Method", *JUDGED], tables.MNIST),
-    "fashion": (["Method", "Buffer", *JUDGED], tables.FASHION),
+    "mnist": (["Scenario", "Method", *COMPARED], tables.MNIST),
+    "fashion": (["Method", "Buffer", *COMPARED], tables.FASHION),
     "avalanche": (["Method", "Seeds", "Ours", "Avalanche"], list(tables.PEERS)),
-    "closed_form": (["Data", "Method", *JUDGED], tables.CLOSED_FORM),
+    "closed_form": (["Data", "Method", *COMPARED], tables.CLOSED_FORM),
     "subset": (["Features", "Method", "Seeds", "Ours"], tables.SUBSET),
-    "online": (["Method", "Tasks", "Buffer", *JUDGED], tables.ONLINE),
+    "online": (["Method", "Tasks", "Buffer", *COMPARED], tables.ONLINE),
 }
 
 
@@ -48,22 +50,20 @@ def accuracy(cell: Cell, seed: int, options: argparse.Namespace) -> float:
     return run(flags, seed, options.output_dir, getattr(options, cell.dataset)).objective
 
 
-def judged(cell: Cell, ours: float) -> list[str]:
+def beside_reference(cell: Cell, ours: float) -> list[str]:
     if cell.reference is None:
-        return ["-"] * 3
-    if ours < cell.reference - cell.tolerance:
-        verdict = "**below**"
-    elif ours > cell.reference + cell.tolerance:
-        verdict = "**too high**" if cell.is_ceiling else "better"
-    else:
-        verdict = "within"
-    return [f"{cell.reference:.1f}", f"{cell.tolerance:g}", verdict]
+        return ["-"] * 2
+    difference = ours - cell.reference
+    if difference < -cell.tolerance or (cell.is_ceiling and difference > cell.tolerance):
+        warnings.warn(f"{cell.flags}: {difference:+.1f} points from its reference.", stacklevel=1)
+    # Of the figures as they are printed, so that the row adds up.
+    return [f"{cell.reference:.1f}", f"{round(ours, 1) - round(cell.reference, 1):+z.1f}"]
 
 
-def row(cell: Cell, sides: list[list[Future]], is_judged: bool) -> list[str]:
+def row(cell: Cell, sides: list[list[Future]], has_reference: bool) -> list[str]:
     percents = [100 * np.array([future.result() for future in side]) for side in sides]
-    verdict = judged(cell, percents[0].mean()) if is_judged else []
-    return [*cell.labels, str(cell.seeds), *map(figure, percents), *verdict]
+    reference = beside_reference(cell, percents[0].mean()) if has_reference else []
+    return [*cell.labels, str(cell.seeds), *map(figure, percents), *reference]
 
 
 def main() -> None:
@@ -98,7 +98,7 @@ def main() -> None:
         for name in options.tables:
             header, cells = TABLES[name]
             write_table(
-                PAGE, name, header, [row(c, started[c], "Verdict" in header) for c in cells]
+                PAGE, name, header, [row(c, started[c], "Reference" in header) for c in cells]
             )
     finally:
         # A failure should not wait for hours of queued runs.

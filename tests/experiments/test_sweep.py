@@ -2,6 +2,7 @@ from functools import partial
 
 import numpy as np
 import optuna
+import pandas as pd
 import pytest
 import torch
 import yaml
@@ -55,6 +56,8 @@ def test_mse_is_minimised_on_validation_data_and_a_longer_sweep_goes_on(tmp_path
         assert trial.score == (None if guess < 1 else pytest.approx((guess - 3) ** 2, abs=0.1))
     assert whole.best.values["guess"] == pytest.approx(3, abs=1) and not whole.has_errors
     assert yaml.safe_load(whole.best_config.read_text())["guess"] == whole.best.values["guess"]
+    listed = pd.read_csv(tmp_path / "b/trials.csv")["guess"].tolist()
+    assert listed == pytest.approx([9, *(trial.values["guess"] for trial in whole.trials[1:])])
 
 
 @pytest.mark.slow

@@ -254,7 +254,7 @@ class _Sweep:
         names = list(self.search.dimensions)
         rows = [
             {"trial": trial.number, f"validation_{self.objective_name}": trial.score}
-            | {name: to_plain(trial.values.get(name)) for name in names}
+            | {name: to_plain(trial.values.get(name, results.defaults[name])) for name in names}
             | {"failure": trial.failure}
             for trial in self.trials
         ]
