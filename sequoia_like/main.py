@@ -82,7 +82,14 @@ def _full_parser(choices: Choices) -> Parser:
     learner = choices.recipe.learner_name if choices.recipe else ""
     for topic, options in by_topic(choices.table, learner).items():
         parser.add_options(topic, options, choices.preset_options)
+    # Hidden, but read, so that the run can say why they have no effect.
+    parser.add_options("", {name: o for name, o in choices.table.items() if not o.applies}, {})
     return parser
+
+
+def _print_long(text: str) -> None:
+    # In one write, since `| head` closes the pipe before a second.
+    sys.stdout.write(f"{text}\n")
 
 
 def _run(arguments: Sequence[str]) -> None:
@@ -94,7 +101,7 @@ def _run(arguments: Sequence[str]) -> None:
     choices = Choices(named, default_method=None if wants_help and not named else "baseline")
     parser = _full_parser(choices)
     if wants_help:
-        print(parser.format_help())
+        _print_long(parser.format_help())
         return
     namespace, extra = parser.parse_known_args(arguments)
     if extra and not extra[0].startswith("-"):
@@ -138,7 +145,7 @@ def _info(arguments: Sequence[str]) -> None:
         "name", nargs="?", default=None, help="A setting, method, strategy or preset."
     )
     name = parser.parse_args(arguments).name
-    print(info.overview() if name is None else info.about(name))
+    _print_long(info.overview() if name is None else info.about(name))
 
 
 def _shows_help(command: str, description: str, own: type, arguments: Sequence[str]) -> bool:
@@ -150,8 +157,9 @@ def _shows_help(command: str, description: str, own: type, arguments: Sequence[s
         description=f"{description}\n\n{ABOUT_MANY_RUNS}",
     )
     options = {option.field.name: option for option in options_of(command, own, {})}
-    parser.add_options("its own options", dict(reversed(options.items())), {})
-    print(parser.format_help())
+    for topic, group in by_topic(options).items():
+        parser.add_options(topic, group, {})
+    _print_long(parser.format_help())
     return True
 
 

@@ -1,18 +1,24 @@
 import json
 import os
 import pty
+import re
 import shlex
 import signal
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from sequoia_like.core.options import option_types
+from sequoia_like.experiments.info import applicability, preset_as_yaml
 from sequoia_like.experiments.option_table import option_table
 from sequoia_like.experiments.option_topics import TOPIC_OF
-from sequoia_like.experiments.presets import preset_names
+from sequoia_like.experiments.presets import load_preset, preset_names
 from sequoia_like.experiments.reference_pages import write_pages
+from sequoia_like.experiments.studies.study import StudyOptions
+from sequoia_like.experiments.studies.sweep import SweepOptions
 from sequoia_like.main import main
 from sequoia_like.methods import Strategy, catalogue
 from sequoia_like.methods.factory import Recipe
@@ -156,8 +162,55 @@ def test_each_shared_option_has_a_topic_and_each_topic_names_only_options():
         for kind, method in (("sl", "baseline"), ("rl", "sac"))
     ]
     known = {(option.owner, name) for table in tables for name, option in table.items()}
-    assert TOPIC_OF.keys() <= known
     assert {owner for owner, _ in known - TOPIC_OF.keys()} == {"learner"}
+    for command, own in (("study", StudyOptions), ("sweep", SweepOptions)):
+        known |= {(command, name) for name in option_types(own)}
+    assert TOPIC_OF.keys() <= known
+
+
+@pytest.mark.parametrize(("command", "first"), [("study", "--methods"), ("sweep", "--max_runs")])
+def test_help_for_many_runs_has_the_common_options_first(run, command, first):
+    text = run(f"{command} --help").out
+    assert f"common options:\n  {first}" in text
+    assert "where runs are executed:\n  --engine" in text[text.index("--output_dir") :]
+
+
+@pytest.mark.parametrize(("kind", "method"), [("sl", "baseline"), ("rl", "ppo")])
+def test_help_leaves_out_what_the_kind_of_setting_refuses(run, kind, method, tmp_path):
+    pair = f"--setting incremental_{kind} --method {method}"
+    table = option_table(SETTINGS[f"incremental_{kind}"], Recipe.parse(method), {})
+    shown = re.findall(r"^  --(\w+)", run(f"{pair} --help").out, re.M)
+    hidden = table.keys() - set(shown)
+    assert ("max_epochs" if kind == "rl" else "normalize_observations") in hidden
+    for name in hidden:
+        default = table[name].default
+        value = not default if isinstance(default, bool) else "flip" if name == "augment" else 2
+        needed = f"--eval_every 9 --output_dir {tmp_path / name}"
+        error = run(f"{pair} {needed} --{name} {value}", status=2).err
+        assert re.search(f"{name} (has no effect in {kind.upper()}|needs an RL setting)", error)
+
+
+def test_help_names_the_values_that_a_description_leaves_out(run):
+    text = " ".join(run("--setting incremental_sl --help").out.split())
+    assert "Its named values are last, tasks." in text and "are test, validation" not in text
+
+
+@pytest.mark.parametrize("name", ["", "ewc", "incremental_sl", "online_cifar100"])
+def test_info_fits_the_terminal_and_loses_no_letter(run, name, monkeypatch):
+    def info(columns):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        return run(f"info {name}").out
+
+    narrow, wide = info(80), info(1000)
+    assert max(map(len, wide.splitlines())) > 80
+    assert Counter(re.findall(r"\w", narrow)) == Counter(re.findall(r"\w", wide))
+    # Folding these would spoil them.
+    whole = applicability() + preset_as_yaml(load_preset("online_cifar100"))
+    assert all(len(line) <= 80 or line in whole for line in narrow.splitlines())
+
+
+def test_info_on_a_strategy_opens_with_it(run):
+    assert run("info ewc").out.startswith("ewc: Elastic")
 
 
 def test_info_gives_the_paper_to_cite(run):

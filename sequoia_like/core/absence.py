@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sequoia_like.core.config import INCIDENTAL
-from sequoia_like.core.options import default_of
+from sequoia_like.core.options import declared_by, default_of
 from sequoia_like.core.plain import mean_the_same, to_plain
 
 
@@ -34,9 +34,7 @@ def respelt(text: str, former_names: Mapping[str, str]) -> str:
 
 
 def declared_when_absent(cls: type) -> dict[str, Any]:
-    """The lines of a class and of its bases."""
-    lines = (vars(base).get("when_absent", {}) for base in reversed(cls.__mro__))
-    return {name: value for line in lines for name, value in line.items()}
+    return declared_by(cls, "when_absent")
 
 
 def options_when_absent(

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sequoia_like.core.errors import UserError
-from sequoia_like.core.options import option_types
+from sequoia_like.core.options import declared_by, option_types
 
 
 def own_names(groups: Iterable[type]) -> dict[str, str]:
@@ -19,8 +19,7 @@ def own_names(groups: Iterable[type]) -> dict[str, str]:
     return {
         common: own
         for group in groups
-        for base in group.__mro__
-        for own, common in vars(base).get("common_names", {}).items()
+        for own, common in declared_by(group, "common_names").items()
         # A user's subclass may have a field of that name.
         if common not in fields
     }

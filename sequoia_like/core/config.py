@@ -100,6 +100,7 @@ class Config(CheckedOptions):
     # sweep writes it into its best.yaml.
     tuning_trials: Count | None = None
 
+    only_in = {"eval_batch_size": "sl", "save_predictions": "sl", "reference_runs": "rl"}
     when_absent = {
         "checkpoint_minutes": None,
         "headline": None,

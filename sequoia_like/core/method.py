@@ -159,7 +159,7 @@ class Method(Configurable, ABC):
             return None
         targets = targets if isinstance(targets, tuple) else (targets,)
         names = " and ".join(target.name for target in targets)  # type: ignore[attr-defined]
-        return f"it is written for {names} and the settings below"
+        return f"it is written for {names} and for special cases of that"
 
     def check_setting(self, setting: Any) -> None:
         """Refuse a setting class to which this method does not apply."""

@@ -125,6 +125,12 @@ def coerce(name: str, value: Any, annotation: Any) -> Any:
         ) from None
 
 
+def declared_by(cls: type, attribute: str) -> dict[str, Any]:
+    """The dicts of that name in a class and in its bases, merged."""
+    lines = (vars(base).get(attribute, {}) for base in reversed(cls.__mro__))
+    return {name: value for line in lines for name, value in line.items()}
+
+
 def alternatives(annotation: Any) -> tuple[Any, ...]:
     """The members of a union, or the annotation alone."""
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -16,17 +17,22 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool = 
     """A plain table. Cells are text, never markup."""
     result = Table(box=_RULE_UNDER_HEADER, show_edge=False, pad_edge=False)
     for index, title in enumerate(header):
-        result.add_column(Text(title), justify="right" if numeric and index else "left")
+        justify: Any = "right" if numeric and index else "left"
+        result.add_column(Text(title), justify=justify, no_wrap=not index, overflow="fold")
     for row in rows:
         result.add_row(*map(Text, row))
     return result
 
 
-def render(parts: Iterable[RenderableType]) -> str:
-    """Lay out tables and text, with a blank line between them and without wrapping."""
+def unwrapped(text: str) -> Text:
+    return Text(text, no_wrap=True, overflow="ignore")
+
+
+def render(parts: Iterable[RenderableType], width: int = 1000) -> str:
+    """Lay out tables and text, with a blank line between them. By default, nothing wraps."""
     output = io.StringIO()
-    console = Console(file=output, width=1000, color_system=None, markup=False, emoji=False)
+    console = Console(file=output, width=width, color_system=None, markup=False, emoji=False)
     for part in parts:
-        console.print(part)
+        console.print(part, crop=False)
         console.print()
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines()).rstrip()

@@ -7,7 +7,7 @@ import re
 import shlex
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from simple_parsing import ArgumentParser
 from simple_parsing.docstring import get_attribute_docstring
@@ -48,7 +48,8 @@ class Parser(ArgumentParser):
                 shape["nargs"] = "*"
             text = describe_option(option, defaults.get(name, option.default))
             shown = flag_of(name, option)
-            group.add_argument(shown, dest=name, help=text.replace("%", "%%"), **shape)
+            text = text.replace("%", "%%") if option.applies else argparse.SUPPRESS
+            group.add_argument(shown, dest=name, help=text, **shape)
             for other in {f"--{name}", f"--{option.former_name or name}"} - {shown}:
                 group.add_argument(other, dest=name, help=argparse.SUPPRESS, **shape)
 
@@ -70,6 +71,13 @@ def as_flag(name: str, value: Any) -> str:
     return shlex.join([f"--{name}", *texts])
 
 
+def _named_values(annotation: Any) -> list[str]:
+    arguments = typing.get_args(annotation)
+    if typing.get_origin(annotation) is Literal:
+        return [shown_value(each) for each in arguments]
+    return [value for each in arguments for value in _named_values(each)]
+
+
 def describe_option(option: Option, default: Any) -> str:
     field = option.field
     text = (
@@ -78,6 +86,9 @@ def describe_option(option: Option, default: Any) -> str:
         or get_attribute_docstring(option.declared_in, field.name).help_string
     )
     text = " ".join(text.split())
+    values = _named_values(option.annotation)
+    if not set(values) <= set(re.findall(r"\w+", text)):
+        text += f" Its named values are {', '.join(values)}."
     if option.common_name is not None:
         text += f" It is also called {field.name}, as in a run's files."
     has_default = (

@@ -1,16 +1,17 @@
 """What `sequoia-like info` prints. The overview imports torch only if a plugin does."""
 
 import inspect
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import yaml
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 
 from sequoia_like.core.assumptions import Needs
 from sequoia_like.core.errors import UserError, suggest
 from sequoia_like.core.search import declared_space
-from sequoia_like.core.terminal import render, table
+from sequoia_like.core.terminal import render, table, unwrapped
 from sequoia_like.core.user_code import is_built_in
 from sequoia_like.experiments.flags import as_flag, describe_option, flag_of
 from sequoia_like.experiments.option_table import Option, option_table
@@ -31,6 +32,10 @@ from sequoia_like.settings import ALIASES, SETTINGS, Setting, get_setting
 
 # Gives the reason why something does not apply to a setting, or None.
 Refusal = Callable[[type[Setting]], str | None]
+
+
+def _fitted(parts: Iterable[RenderableType]) -> str:
+    return render(parts, max(80, shutil.get_terminal_size((120, 0)).columns))
 
 
 def summary_of(cls: type) -> str:
@@ -110,15 +115,15 @@ def overview() -> str:
             [name, next((paper.short for paper in _papers(name)), ""), entries[name].summary]
             for name in names
         ]
-        parts += [table([family, "paper", "what it is"], rows)] if rows else []
-    parts.append(applicability())
+        parts += [Group(f"{family}:", table(["name", "paper", "what it is"], rows))] if rows else []
+    parts.append(unwrapped(applicability()))
     parts.append(
         table(
             ["preset", "what it is"],
             [[name, load_preset(name).description] for name in preset_names()],
         )
     )
-    return render(
+    return _fitted(
         [*parts, "Combine with +, as in a2c+ewc. For options and details: sequoia-like info NAME"]
     )
 
@@ -164,7 +169,9 @@ def _introduction(name: str, cls: type) -> str:
 def _about_method(recipe: Recipe) -> list[Any]:
     parts = {recipe.learner_name: recipe.learner, **recipe.strategies}
     named = recipe.name.split("+")
-    owners = {*recipe.strategies, *(["learner"] if len(named) == len(parts) else [])}
+    has_learner = len(named) == len(parts)
+    introduced = parts if has_learner else recipe.strategies
+    owners = {*recipe.strategies, *(["learner"] if has_learner else [])}
     reasons = {name: recipe.why_not_applicable(setting) for name, setting in SETTINGS.items()}
     # Options and defaults can depend on the setting; these are for the first one that applies.
     example = next((SETTINGS[name] for name, reason in reasons.items() if reason is None), None)
@@ -172,7 +179,7 @@ def _about_method(recipe: Recipe) -> list[Any]:
         name: o for name, o in option_table(example, recipe, {}).items() if o.owner in owners
     }
     return [
-        *(_introduction(name, cls) for name, cls in parts.items()),
+        *(_introduction(name, cls) for name, cls in introduced.items()),
         table(
             ["setting", "applies"],
             [[name, f"no: {why}" if why else "yes"] for name, why in reasons.items()],
@@ -206,14 +213,15 @@ def preset_as_yaml(preset: Preset) -> str:
 def about(name: str) -> str:
     """A setting, a preset, a method, a strategy or a combination."""
     if name in SETTINGS | ALIASES:
-        return render(_about_setting(get_setting(name)))
+        return _fitted(_about_setting(get_setting(name)))
     if name in preset_names():
         preset = load_preset(name)
-        return render([preset.description, preset_as_yaml(preset), *_published(preset.published)])
+        options = unwrapped(preset_as_yaml(preset))
+        return _fitted([preset.description, options, *_published(preset.published)])
     load_plugins()
     methods = METHODS.names() + STRATEGIES.names()
     if name not in (*methods, *former_names()) and not set(name) & set("+:"):
         raise UserError(
             f"Nothing is named {name!r}. {suggest(name, [*SETTINGS, *methods, *preset_names()])}"
         )
-    return render(_about_method(Recipe.parse(name)))
+    return _fitted(_about_method(Recipe.parse(name)))

@@ -8,7 +8,7 @@ from typing import Any
 from sequoia_like.core.common_names import own_names
 from sequoia_like.core.config import Config
 from sequoia_like.core.method import LEARNER_PREFIX
-from sequoia_like.core.options import default_of, option_types
+from sequoia_like.core.options import declared_by, default_of, option_types
 from sequoia_like.methods.factory import Recipe
 from sequoia_like.settings import Setting
 
@@ -37,6 +37,8 @@ class Option:
     former_name: str | None = None
     # Its name in other methods, which is the one to show.
     common_name: str | None = None
+    # False where its dataclass's `only_in` names the other kind of setting. Help leaves it out.
+    applies: bool = True
 
     @property
     def annotation(self) -> Any:
@@ -52,12 +54,12 @@ def option_table(
     setting: type[Setting] | None, recipe: Recipe | None, given: Mapping[str, Any]
 ) -> dict[str, Option]:
     """`given` matters because one option, such as the head, can bring others."""
+    kind = None if setting is None else setting.assumptions.kind
     table = {option.field.name: option for option in options_of("run", Config, {})}
     if setting is not None:
         table |= {option.field.name: option for option in options_of("setting", setting, {})}
     if recipe is not None:
         taken = {*table, "setting", "method", "preset", "config", "help"}
-        kind = None if setting is None else setting.assumptions.kind
         defaults = recipe.learner.option_defaults(kind, given)
         groups = recipe.learner.option_groups(kind, given)
         for group in groups:
@@ -73,4 +75,8 @@ def option_table(
                 table[f"{owner}.{name}"] = dataclasses.replace(
                     option, former_name=former and f"{former}.{name}"
                 )
+    for name, option in table.items():
+        only_in = declared_by(option.declared_in, "only_in").get(option.field.name)
+        if only_in and kind and only_in != kind:
+            table[name] = dataclasses.replace(option, applies=False)
     return table

@@ -11,7 +11,12 @@ _TOPICS = {
         "setting": "dataset nb_tasks batch_size train_steps_per_task num_envs",
         "learner": "encoder learning_rate max_epochs",
         "run": "seed device output_dir resume",
+        "study": "methods settings presets seeds output_dir",
+        "sweep": "max_runs space seeds output_dir",
     },
+    "where runs are executed": dict.fromkeys(
+        ("study", "sweep"), "engine parallel_runs cpus_per_run gpus_per_run ray_address retries"
+    ),
     "tasks and their order": {
         "setting": "task_sequence cycles increment class_order class_order_seed nb_classes shift "
         "domains task_schedule train_samples_per_class imbalance_ratio imbalance_order "
@@ -66,12 +71,13 @@ TOPIC_OF = {
 
 def by_topic(options: Mapping[str, Option], learner: str = "") -> dict[str, dict[str, Option]]:
     """The common ones come first, then each method's and strategy's own, and then the topics."""
+    options = {name: option for name, option in options.items() if option.applies}
     groups: dict[str, dict[str, Option]] = {}
     for owner, name in TOPIC_OF:
         if name in options and options[name].owner == owner:
             groups.setdefault(TOPIC_OF[owner, name], {})[name] = options[name]
     own: dict[str, dict[str, Option]] = {}
-    names = {"learner": learner, "setting": "the setting", "run": "the run"}
+    names = {"learner": learner} | {n: f"the {n}" for n in ("setting", "run", "study", "sweep")}
     for name, option in options.items():
         if (option.owner, name) not in TOPIC_OF:
             own.setdefault(f"options of {names.get(option.owner, option.owner)}", {})[name] = option

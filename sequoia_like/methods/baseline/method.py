@@ -92,6 +92,7 @@ class BaselineMethod(DrivenMethod):
         layer_norm: bool = field(default=False, kw_only=True)
 
         when_absent = {"layer_norm": False}
+        only_in = {"deterministic_evaluation": "rl", "normalize_observations": "rl"}
 
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box, MultiDiscrete, MultiBinary)
     built_in_options = HParams

@@ -15,6 +15,7 @@ FIRST_TASK = {
     "lr_milestones": "first_task_milestones",
     "weight_decay": "first_task_weight_decay",
 }
+_BY_EPOCHS = ("lr_milestones", "lr_decay", "warmup_epochs")
 
 
 @dataclass
@@ -78,7 +79,7 @@ class DriverOptions(ScheduleOptions):
     augment: tuple[str | Mapping[str, Any] | Callable[..., Any], ...] = ()
     # Log entropy, values, gradient statistics and divergences every so many updates.
     diagnostics_every: Count | None = None
-    # Arguments of Lightning's Trainer, such as '{precision: bf16-mixed}'.
+    # Arguments of Lightning's Trainer, such as '{devices: 2}'.
     trainer_options: Mapping[str, Any] | None = None
     _: KW_ONLY
     # The number of epochs for the first task. Unset: max_epochs.
@@ -91,6 +92,9 @@ class DriverOptions(ScheduleOptions):
     first_task_weight_decay: NonNegative | None = None
 
     when_absent = dict.fromkeys(FIRST_TASK.values())
+    only_in: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("max_epochs", "augment", *_BY_EPOCHS, *FIRST_TASK.values()), "sl"
+    )
 
 
 def in_force(options: OptimiserOptions, name: str, is_first_task: bool) -> Any:

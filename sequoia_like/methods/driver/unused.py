@@ -40,7 +40,7 @@ def _unused_schedule_options(
 ) -> dict[str, str]:
     """`unused` are the optimiser's."""
     if setting.assumptions.kind == "rl":
-        return dict.fromkeys([*_OF_STEPS, "warmup_epochs", *FIRST_TASK.values()], "in RL")
+        return dict.fromkeys(DriverOptions.only_in, "in RL")
     own = {
         first: f"while {option} is left to the optimizer factory"
         for option, first in FIRST_TASK.items()
@@ -64,7 +64,6 @@ def unused_driver_options(
     unused |= _unused_schedule_options(options, setting, unused)
     if is_rl:
         unused["max_epochs"] = "in RL, where train_steps_per_task sets the length of training"
-        unused["augment"] = "in RL"
     if not setting.assumptions.boundaries_told:
         unused["max_steps"] = f"{where}, which tells no tasks apart"
         if options.max_epochs not in (None, 1):
