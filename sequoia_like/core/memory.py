@@ -31,6 +31,8 @@ def stored_bytes(kept: Any, network: nn.Module) -> int:
     def place(value: Any) -> int:
         return value.data_ptr() if isinstance(value, Tensor) else id(value)
 
-    held = list(_held(kept))
     shared = {place(tensor) for tensor in (*network.parameters(), *network.buffers())}
-    return sum({place(each): each.nbytes for each in held if place(each) not in shared}.values())
+    own = [each for each in _held(kept) if place(each) not in shared]
+    # Two views of one tensor come apart in a checkpoint, so they count twice before it too.
+    sizes = {(place(each), getattr(each, "shape", None)): each.nbytes for each in own}
+    return sum(sizes.values())

@@ -27,11 +27,17 @@ class Pace:
     def follow(self, fit: int, stream: Stream) -> None:
         self._stream = fit, stream
 
-    def _share_of(self, stream: Stream) -> float:
-        def option(name: str) -> int:
-            value = getattr(self._method.hparams, name, None)
-            return value if isinstance(value, int) else 0
+    def _option(self, name: str) -> int:
+        value = getattr(self._method.hparams, name, None)
+        return value if isinstance(value, int) else 0
 
+    def _work_by_epochs(self) -> list[float]:
+        first, later = self._option("first_task_epochs"), self._option("max_epochs")
+        factor = first / later if first and later and not self._option("max_steps") else 1
+        return [factor * self._work[0], *self._work[1:]]
+
+    def _share_of(self, stream: Stream) -> float:
+        option = self._option
         first_epochs = 0 if self._board.fits else option("first_task_epochs")
         by_epochs = option("max_epochs") and (first_epochs or option("max_epochs")) * len(stream)
         by_updates = option("max_steps") // (option("updates_per_batch") or 1)
@@ -47,12 +53,12 @@ class Pace:
         return None if np.isnan(score) else float(score)
 
     def progress(self) -> dict[str, Any]:
-        board, fits = self._board, self._board.fits
-        done = float(sum(self._work[: fits + len(board.reference_auc)]))
+        board, fits, work = self._board, self._board.fits, self._work_by_epochs()
+        done = float(sum(work[: fits + len(board.reference_auc)]))
         if self._stream is not None and self._stream[0] == fits:
-            done += self._work[fits] * self._share_of(self._stream[1])
+            done += work[fits] * self._share_of(self._stream[1])
         return {
-            "done": done / sum(self._work),
+            "done": done / sum(work),
             "rows": len(board.rows),
             "all_rows": len(self._source.visits),
             "seconds": time.monotonic() - self._began,

@@ -157,6 +157,8 @@ def test_a_summary_says_how_the_data_was_divided():
     text = results(np.eye(1), tasks=tasks[:1], objective_name="mse").summary()
     assert "has 1 task and 900 training samples. Each task has 30 test samples." in text
     assert "The run has" not in results(np.eye(2)).summary()
+    text = results(np.eye(2), tasks=tasks, config={"shift": "rotate"}).summary()
+    assert "2 tasks and 900 training samples" in text
 
 
 def test_one_task_is_not_said_to_be_permuted():

@@ -298,6 +298,12 @@ def test_a_caption_says_if_the_mean_has_another_winner(tmp_path):
     assert "By the plain mean, b would be first." in Report.load(tmp_path).summary()
 
 
+def test_means_that_tie_to_rounding_have_no_other_winner(tmp_path):
+    first, second = [0, 0.3, 0.3, 0.3, 0.3], [0.2, 0.2, 0.2, 0.2, 0.4]
+    store(tmp_path, *seeds("a", first, name="success"), *seeds("b", second, name="success"))
+    assert "would be first" not in Report.load(tmp_path).summary()
+
+
 def test_a_run_that_never_heard_of_success_had_none(tmp_path):
     rates = enumerate([0.6, None, 0.3])
     store(tmp_path, *(made(seed=s, name="episode_return", success_rate=rate) for s, rate in rates))

@@ -104,5 +104,6 @@ def test_a_longer_first_task_is_not_whole_before_its_own_last_epoch(tmp_path):
 
     # The tasks now take 48 and 12 updates.
     first = done_after(48)
+    assert first == pytest.approx(48 / 60)
     assert done_after(24) == pytest.approx(first / 2)
     assert done_after(54) == pytest.approx((first + 1) / 2)

@@ -19,6 +19,7 @@ from sequoia_like import (
     at_task_ends,
     extend_run,
 )
+from sequoia_like.core.memory import stored_bytes
 from sequoia_like.core.results.analysis import calibration_error
 from sequoia_like.methods import make_method
 from sequoia_like.settings.probes.built_in import centred_gram
@@ -129,6 +130,13 @@ def test_a_thousand_classes_leave_the_results_small(tmp_path):
     setting.apply(Scripted(list(range(1000))), Config(output_dir=tmp_path))
     stored = json.loads((tmp_path / "results.json").read_bytes())
     assert len(json.dumps(stored)) < 25_000 and (tmp_path / "confusion.npz").stat().st_size < 40_000
+
+
+def test_stored_bytes_count_each_view_of_a_tensor_and_tied_weights_once():
+    mask, network = torch.ones(8, dtype=torch.bool), torch.nn.Linear(2, 2)
+    assert stored_bytes([mask, mask.view(8, 1), mask[:3]], network) == 8 + 8 + 3
+    layer = torch.nn.Linear(3, 3, bias=False)
+    assert stored_bytes([torch.nn.Sequential(layer, layer), network], network) == 4 * 9
 
 
 def test_stored_bytes_count_what_a_strategy_keeps():

@@ -28,6 +28,10 @@ def row_names(results: Scores) -> list[str]:
     ]
 
 
+def tasks_share_samples(results: Scores) -> bool:
+    return results.config.get("shift") in ("permute", "rotate")
+
+
 def _about_tasks(results: Scores) -> str:
     """How the data was divided, which the defaults may have decided."""
     count, tasks = len(results.initial_scores), results.tasks
@@ -35,9 +39,11 @@ def _about_tasks(results: Scores) -> str:
         classes = "" if results.labels is None else f", {counted(len(results.labels), 'class')}"
         low, high = (end(task.get("scored_samples", 0) for task in tasks) for end in (min, max))
         scored = f"{low:,} to " * (low < high) + counted(high, f"{results.evaluated_on} sample")
+        train //= count if tasks_share_samples(results) else 1
         whole = f"{counted(count, 'task')}{classes} and {counted(train, 'training sample')}"
         return f"\nThe run has {whole}. Each task has {scored}."
-    if results.config.get("shift") == "permute" and count > 1:
+    # An extension's options are those of its one new task.
+    if results.config.get("shift") == "permute" and count > 1 and not results.config.get("extends"):
         return "\nThe later tasks permute the observations and actions of task 0."
     return ""
 

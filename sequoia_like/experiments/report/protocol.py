@@ -7,6 +7,7 @@ from typing import Any
 from sequoia_like.core.phrases import counted
 from sequoia_like.core.results.pooled import ACCURACY
 from sequoia_like.core.results.results import Results
+from sequoia_like.core.results.tables import tasks_share_samples
 from sequoia_like.experiments.flags import shown_value
 from sequoia_like.experiments.option_table import SCORE_NEUTRAL
 from sequoia_like.experiments.report.budgets import budgets_of, listed, unequal_budgets
@@ -49,7 +50,7 @@ def _data(run: Results) -> str:
         each = "in the last" if run.config.get("extends") else "a task"
         return f", with {steps:,} training steps and {counted(episodes, 'test episode')} {each}"
     train, scored = (sum(t.get(f"{n}_samples", 0) for t in run.tasks) for n in ("train", "scored"))
-    if run.config.get("shift") in ("permute", "rotate") and (count := len(run.tasks)):
+    if tasks_share_samples(run) and (count := len(run.tasks)):
         each = f"{train // count:,} training and {scored // count:,} {run.evaluated_on} samples"
         return f", each of which has the same {each}"
     is_shared = run.config.get("shared_test_set") or run.config.get("test_tasks")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isclose
 from statistics import fmean
 from typing import Any
 
@@ -155,7 +156,8 @@ class Ranking:
             return None
         sign = 1 if self.headline.lower_is_better(self.example) else -1
         means = [sign * fmean(_scores(row.contender, self.headline)) for row in self.rows]
-        best = self.rows[means.index(min(means))]
+        # The first of those that tie, to rounding.
+        best = next(row for row, x in zip(self.rows, means, strict=True) if isclose(x, min(means)))
         return None if best.rank == 1 else best.contender.name
 
     def _is_like_best(self, row: Row) -> bool | None:

@@ -64,6 +64,7 @@ class ExtendedEnvironments(TaskSource):
             source.pool = own.pool
             self._sources[first] = source
             source.tasks.statistics = own.tasks.statistics.joined_with(source.tasks.statistics)
+        self.has_running_inputs = any(each.has_running_inputs for each in self._sources.values())
 
     def train_stream(self, fit: int) -> Stream:
         return self._own.train_stream(0)

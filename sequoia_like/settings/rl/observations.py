@@ -65,6 +65,7 @@ class ObservationCodec:
         converted = {key: _converter(part, rule) for key, part in parts_of(space).items()}
         self._converters = {key: convert for key, (convert, _) in converted.items()}
         self.boxes = {key: box for key, (_, box) in converted.items()}
+        self._lengths = {key: box.shape[0] for key, box in self.boxes.items()}
 
     def misfit(self, observation: Any) -> str | None:
         """What is wrong with an observation, if anything is."""
@@ -82,7 +83,7 @@ class ObservationCodec:
     def write(self, observation: Any, arrays: Arrays, row: int) -> None:
         for key, convert in self._converters.items():
             value = convert(observation if key is None else observation[key])
-            arrays[key][row, : len(value)] = value
+            arrays[key][row, : self._lengths[key]] = value
 
 
 def hull(boxes: Sequence[spaces.Box]) -> spaces.Box:

@@ -16,6 +16,7 @@ from sequoia_like.experiments.trained.extending import gains_and_losses
 from sequoia_like.main import main
 from sequoia_like.methods import BaselineMethod, catalogue
 from tests.support.data import blobs, images, lines, tiny
+from tests.support.envs import Counter
 from tests.support.own_files import run, write_flowers, write_pictures
 from tests.support.pairs import checkpoints, refusal, tiny_run, write_images
 
@@ -224,6 +225,15 @@ def test_an_agent_goes_on_in_a_new_environment(method, setting):
     Path("next/results.json").unlink(), checkpoints(Path("next"))[-1].unlink()
     np.testing.assert_array_equal(resume("next").transfer_matrix, results.transfer_matrix)
     assert len(extend_run("next", options["dataset"], "third").tasks) == 4
+
+
+def test_an_extended_agent_is_warned_of_running_statistics_and_claims_no_permutation():
+    options = {"nb_tasks": 1, "wrappers": ["NormalizeObservation"], "dataset": "CartPole-v1"}
+    options = tiny_run("a2c+pnn", "task_incremental_rl") | options | {"shift": None}
+    make_experiment(**options, output_dir="first").run()
+    with pytest.warns(match="pnn will forget"):
+        results = extend_run("first", Counter, "next")
+    assert results.config["shift"] == "permute" and "permute" not in results.summary()
 
 
 def test_a_smaller_environment_is_padded_and_a_larger_one_is_refused():

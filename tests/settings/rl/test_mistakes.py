@@ -15,6 +15,8 @@ from sequoia_like.envs.packages import specs_for
 from sequoia_like.experiments import run_study
 from sequoia_like.experiments.engines.jobs import registered
 from sequoia_like.methods import make_method
+from sequoia_like.settings.rl.images import ImageRule
+from sequoia_like.settings.rl.observations import ObservationCodec
 from sequoia_like.settings.rl.tasks import TaskSet
 from tests.support.data import blobs, tiny
 from tests.support.envs import Counter
@@ -230,3 +232,9 @@ def test_a_studys_registrations_hold_the_ids_of_all_its_datasets_and_no_others(m
     listed = ["Listed-v0", {"Given-v0": {"length": 4}}]
     known = registered({"dataset": "Alone-v0"}, {"dataset": listed}, {"dataset": blobs()}, {})
     assert [spec.id for spec in known.environments] == ["Alone-v0", "Listed-v0", "Given-v0"]
+
+
+def test_an_observation_without_its_first_axis_is_not_repeated_into_the_padding():
+    padded = {None: np.zeros((1, 2, 2))}
+    ObservationCodec(Box(0, 9, (1, 2)), ImageRule("auto", True)).write(np.array([3, 7]), padded, 0)
+    assert padded[None].tolist() == [[[3, 7], [0, 0]]]
