@@ -43,7 +43,7 @@ def beyond_checking(name, setting):
         checks |= {"load", "batch"}
     if name.startswith("sb3.") and not assumptions.fit_per_task:
         checks.add("resume")
-    if name in ("l2", "ewc", "si", "mas", "lwf", "clone", "gem", "packnet"):
+    if name in ("l2", "ewc", "si", "mas", "lwf", "clone", "gem", "packnet", "dgr"):
         checks |= {*CHECKS} if assumptions.stream == "mixed" else set()
     return checks
 
