@@ -3,7 +3,7 @@
 python benchmarks/reproduce.py --mnist FOLDER --fashion FOLDER --cifar100 FOLDER --output_dir DIR
 
 It needs the extras bench and pretrained. Runs that have finished are not repeated.
-It warns of each figure that is outside its tolerance in reference_tables.py.
+It warns of each figure that is too far below its reference, or above a ceiling.
 """
 
 import argparse

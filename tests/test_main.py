@@ -207,6 +207,12 @@ def test_info_fits_the_terminal_and_loses_no_letter(run, name, monkeypatch):
     # Folding these would spoil them.
     whole = applicability() + preset_as_yaml(load_preset("online_cifar100"))
     assert all(len(line) <= 80 or line in whole for line in narrow.splitlines())
+    assert name or applicability() in narrow
+
+
+def test_info_on_a_learner_for_both_kinds_has_the_options_of_both(run):
+    assert all(flag in run("info baseline").out for flag in ("--augment", "--normalize_obs"))
+    assert "--augment" not in run("info ppo").out
 
 
 def test_info_on_a_strategy_opens_with_it(run):

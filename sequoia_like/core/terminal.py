@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -24,8 +24,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool = 
     return result
 
 
-def unwrapped(text: str) -> Text:
-    return Text(text, no_wrap=True, overflow="ignore")
+def unwrapped(text: str) -> RenderableType:
+    # A console would put its own wrapping on a bare Text.
+    return Group(Text(text, no_wrap=True, overflow="ignore"))
 
 
 def render(parts: Iterable[RenderableType], width: int = 1000) -> str:

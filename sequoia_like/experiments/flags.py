@@ -87,7 +87,7 @@ def describe_option(option: Option, default: Any) -> str:
     )
     text = " ".join(text.split())
     values = _named_values(option.annotation)
-    if not set(values) <= set(re.findall(r"\w+", text)):
+    if len(values) > 1 and not set(values) <= set(re.findall(r"\w+", text)):
         text += f" Its named values are {', '.join(values)}."
     if option.common_name is not None:
         text += f" It is also called {field.name}, as in a run's files."

@@ -3,6 +3,7 @@
 import inspect
 import shutil
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import yaml
@@ -178,6 +179,8 @@ def _about_method(recipe: Recipe) -> list[Any]:
     options = {
         name: o for name, o in option_table(example, recipe, {}).items() if o.owner in owners
     }
+    if len({SETTINGS[name].assumptions.kind for name, why in reasons.items() if not why}) > 1:
+        options = {name: replace(option, applies=True) for name, option in options.items()}
     return [
         *(_introduction(name, cls) for name, cls in introduced.items()),
         table(

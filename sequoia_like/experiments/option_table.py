@@ -9,6 +9,7 @@ from sequoia_like.core.common_names import own_names
 from sequoia_like.core.config import Config
 from sequoia_like.core.method import LEARNER_PREFIX
 from sequoia_like.core.options import declared_by, default_of, option_types
+from sequoia_like.core.shadowing import shadowed_by
 from sequoia_like.methods.factory import Recipe
 from sequoia_like.settings import Setting
 
@@ -77,6 +78,7 @@ def option_table(
                 )
     for name, option in table.items():
         only_in = declared_by(option.declared_in, "only_in").get(option.field.name)
-        if only_in and kind and only_in != kind:
+        is_refused = only_in and kind and only_in != kind
+        if is_refused and option.field.name not in shadowed_by(option.declared_in):
             table[name] = dataclasses.replace(option, applies=False)
     return table

@@ -6,7 +6,7 @@ nb_tasks: 1
 train_steps_per_task: 64000
 num_envs: 16
 
-# Tuned on validation episodes, with seeds 10 and up.
+# Tuned on validation episodes, with seeds 10 and up. Seeds 0 to 2 had been scored before that.
 methods:
   hiro:
     hidden: [64, 64]

@@ -7,7 +7,7 @@ train_steps_per_task: 416000
 num_envs: 32
 score_bounds: [0, 1]
 
-# Tuned on validation episodes, with seeds 10 and up. After a shorter warm-up, some seeds never
+# Tuned on validation episodes, with seeds 10 and up. Seeds 0 to 2 had been scored before that. After a shorter warm-up, some seeds never
 # find the goal.
 methods:
   spirl:

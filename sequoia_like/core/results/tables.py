@@ -40,9 +40,11 @@ def _about_tasks(results: Scores) -> str:
         low, high = (end(task.get("scored_samples", 0) for task in tasks) for end in (min, max))
         scored = f"{low:,} to " * (low < high) + counted(high, f"{results.evaluated_on} sample")
         train //= count if tasks_share_samples(results) else 1
-        whole = f"{counted(count, 'task')}{classes} and {counted(train, 'training sample')}"
+        # An extension does not know whether the earlier tasks share their samples.
+        in_last = f"{counted(tasks[-1].get('train_samples', 0), 'training sample')} in the last"
+        samples = in_last if results.config.get("extends") else counted(train, "training sample")
+        whole = f"{counted(count, 'task')}{classes} and {samples}"
         return f"\nThe run has {whole}. Each task has {scored}."
-    # An extension's options are those of its one new task.
     if results.config.get("shift") == "permute" and count > 1 and not results.config.get("extends"):
         return "\nThe later tasks permute the observations and actions of task 0."
     return ""

@@ -50,6 +50,8 @@ def _data(run: Results) -> str:
         each = "in the last" if run.config.get("extends") else "a task"
         return f", with {steps:,} training steps and {counted(episodes, 'test episode')} {each}"
     train, scored = (sum(t.get(f"{n}_samples", 0) for t in run.tasks) for n in ("train", "scored"))
+    if run.config.get("extends") and train:
+        return f", with {run.tasks[-1]['train_samples']:,} training samples in the last"
     if tasks_share_samples(run) and (count := len(run.tasks)):
         each = f"{train // count:,} training and {scored // count:,} {run.evaluated_on} samples"
         return f", each of which has the same {each}"

@@ -12,6 +12,7 @@ from sequoia_like.core.batch import Actions, Observations
 from sequoia_like.core.distributions import Prediction
 from sequoia_like.core.errors import NotApplicable, UserError, warn
 from sequoia_like.core.options import Count, build, option_types, option_values, refuse_unknown
+from sequoia_like.core.shadowing import as_built_in, shadowed_by
 from sequoia_like.core.user_code import look_up
 from sequoia_like.core.view import SettingView
 from sequoia_like.methods.baseline.heads.base import HeadSpec, OutputHead
@@ -142,19 +143,9 @@ class BaselineMethod(DrivenMethod):
     @classmethod
     def _defaults_for(cls, head: type[OutputHead]) -> dict[str, Any]:
         """The head's defaults, but for those that a subclass's `HParams` declares anew."""
-        names = cls._inherited_options()
+        inherited = set(fields(cls.HParams)) & set(fields(BaselineMethod.HParams))
+        names = {each.name for each in inherited}
         return {name: value for name, value in head.learner_defaults.items() if name in names}
-
-    @classmethod
-    def _inherited_options(cls) -> set[str]:
-        return {
-            each.name for each in set(fields(cls.HParams)) & set(fields(BaselineMethod.HParams))
-        }
-
-    @property
-    def _has_our_layer_norm(self) -> bool:
-        """A subclass from before this option may have one of its own by that name."""
-        return "layer_norm" in self._inherited_options()
 
     def _choose_head(self, setting: SettingView) -> type[OutputHead]:
         kind, space = setting.assumptions.kind, setting.action_space
@@ -184,6 +175,8 @@ class BaselineMethod(DrivenMethod):
         if multihead and not setting.assumptions.train_task_labels:
             raise UserError(f"multihead needs task labels in training, which {setting.name} hides.")
         unused = self.unused_options(setting) | self._unused_model_options(setting, multihead)
+        users = shadowed_by(self.HParams)
+        unused = {name: reason for name, reason in unused.items() if name not in users}
         mask = {}
         if self._masks_logits(setting, unused):
             mask, unused["test_classes"] = {"active_classes": "current"}, "with the logit mask"
@@ -233,8 +226,9 @@ class BaselineMethod(DrivenMethod):
         unused |= unused_encoder_options(
             self.hparams, setting.observation_space, self._why_no_cache(setting)
         )
-        unused |= unused_speed_options(self.hparams, setting)
-        if self.hparams.cuda_graphs and "feature_cache" not in unused:
+        options = as_built_in(self.hparams)
+        unused |= unused_speed_options(options, setting)
+        if options.cuda_graphs and "feature_cache" not in unused:
             unused["cuda_graphs"] = "with a frozen encoder whose features are cached"
         if self.hparams.encoder != "mlp":
             unused["hidden"] = "unless the encoder is mlp"
@@ -242,7 +236,7 @@ class BaselineMethod(DrivenMethod):
             in_critics = self.head_class.has_q_critics and self.hparams.encoder != "continual_world"
             if not (in_critics or self.head_class.uses_activation(self.head_hparams)):
                 unused["activation"] = "without the mlp encoder or hidden_layers"
-        if self.hparams.encoder not in WITH_LAYER_NORM and self._has_our_layer_norm:
+        if self.hparams.encoder not in WITH_LAYER_NORM:
             unused["layer_norm"] = f"unless the encoder is one of {', '.join(WITH_LAYER_NORM)}"
         if not multihead or setting.assumptions.test_task_labels:
             unused["task_inference"] = (
@@ -260,13 +254,9 @@ class BaselineMethod(DrivenMethod):
         return None
 
     def make_learner(self, setting: SettingView) -> BaselineModel:
-        options, space = self.hparams, setting.observation_space
+        options, space = as_built_in(self.hparams), setting.observation_space
         encoder = make_encoder(
-            options,
-            space,
-            options.hidden,
-            options.activation,
-            options.layer_norm and self._has_our_layer_norm,
+            options, space, options.hidden, options.activation, options.layer_norm
         )
         mlp_hidden = options.hidden if options.encoder == "mlp" else None
         if mlp_hidden is not None and setting.assumptions.kind == "rl":

@@ -7,6 +7,7 @@ from sequoia_like.core.errors import UserError
 from sequoia_like.core.named import Configurable
 from sequoia_like.core.options import option_types
 from sequoia_like.core.plain import holds_object, to_plain
+from sequoia_like.core.shadowing import shadowed_by
 from sequoia_like.core.state import pack, unpack
 from sequoia_like.core.user_code import is_built_in
 
@@ -47,7 +48,8 @@ class OptionEdits:
             **{strategy.lasting_name: strategy for strategy in strategies},
         }
         self._fixed = {strategy.lasting_name: _built_into(strategy) for strategy in strategies}
-        self._fixed[_LEARNER] = option_types(built_in_options).keys() - _LIVE | {*unused}
+        built_in = option_types(built_in_options).keys() - shadowed_by(method.HParams).keys()
+        self._fixed[_LEARNER] = built_in - _LIVE | {*unused}
         self._made: dict[str, dict[str, Any]] = {}
 
     def take(self) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from sequoia_like.core.metrics import GradientUsageMetric
 from sequoia_like.core.pretrained import Pretrained
 from sequoia_like.core.profile import timed
 from sequoia_like.core.seeding import derive_seed, seeded_globals, torch_generator
+from sequoia_like.core.shadowing import as_built_in, shadowed_by
 from sequoia_like.core.state import Stateful
 from sequoia_like.core.user_code import is_built_in, look_up
 from sequoia_like.core.view import SettingView
@@ -134,7 +135,7 @@ class DrivenMethod(WithStrategies, Stateful):
 
     def unused_options(self, setting: SettingView) -> dict[str, str]:
         diverter = None if self._diverter is None else self._diverter.name
-        return unused_driver_options(self.hparams, self.given, setting, diverter)
+        return unused_driver_options(as_built_in(self.hparams), self.given, setting, diverter)
 
     @property
     def _diverter(self) -> Strategy | None:
@@ -148,6 +149,12 @@ class DrivenMethod(WithStrategies, Stateful):
             if options.max_epochs is None and options.max_steps is None:
                 passes_once = setting.budget is not None or self._diverter is not None
                 options.max_epochs = 1 if passes_once else DEFAULT_EPOCHS
+        options = as_built_in(options)
+        for name in shadowed_by(self.HParams):
+            warn(
+                f"{self.name} has its own option {name}, so the built-in one of that name is off. "
+                "To change that one's default, drop the field and pass a value to super().__init__."
+            )
         if self._diverter is None:
             check_epochs(options)
         self._trainers = TrainerFactory(options.trainer_options, setting.device)
@@ -297,7 +304,7 @@ class DrivenMethod(WithStrategies, Stateful):
                     module.guard()
 
     def _check_schedule(self, fitting: Fitting) -> None:
-        options, optimisation = self.hparams, self.updater.optimisation
+        options, optimisation = as_built_in(self.hparams), self.updater.optimisation
         length = fitting.feed.epoch_length
         if self.updater.updates or length is None or self._diverter is not None:
             return

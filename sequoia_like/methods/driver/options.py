@@ -27,7 +27,7 @@ class OptimiserOptions:
     # The optimiser's weight decay. Unset: its own default, which is 0.01 for adamw and otherwise 0.
     weight_decay: NonNegative | None = None
     # The learning rate schedule: constant, linear, cosine, step, or module:callable. Both linear
-    # and cosine decay to 0, and step decays at the lr_milestones.
+    # and cosine decay to 0, and step, which is for SL, decays at the lr_milestones.
     lr_schedule: str | Callable[..., Any] = "constant"
     # Reset the optimiser's state, such as Adam's moments, at each task boundary.
     reset_optimizer: bool = False

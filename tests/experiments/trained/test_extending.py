@@ -171,6 +171,8 @@ def test_permuted_tasks_are_scored_as_before_and_earlier_models_are_kept():
         for task in range(row + 1):
             assert (model.predict(data[2], task) == data[3]).mean() == pytest.approx(scores[task])
     assert results.transfer_matrix[1, 2] == first.transfer_matrix[1, 0]
+    in_last = f"{results.tasks[2]['train_samples']} training samples in the last"
+    assert in_last in results.summary() and in_last in Report.load("next").to_paper_table()
 
 
 @pytest.mark.parametrize(
